@@ -1,0 +1,1 @@
+"""Load tables into a lakehouse from rows of facts."""

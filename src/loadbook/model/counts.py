@@ -1,0 +1,28 @@
+"""Where a load's rows went."""
+
+from dataclasses import astuple, dataclass
+
+
+@dataclass(frozen=True)
+class Counts:
+    read: int = 0
+    inserted: int = 0
+    updated: int = 0
+    unchanged: int = 0
+    duplicate: int = 0
+    rejected: int = 0
+    filtered: int = 0
+    flagged: int = 0
+    deleted: int = 0  # removed or closed in the target: outside the sum
+
+    @property
+    def written(self) -> int:
+        return self.inserted + self.updated
+
+    @property
+    def adds_up(self) -> bool:
+        set_aside = self.duplicate + self.rejected + self.filtered + self.flagged
+        return self.read == self.written + self.unchanged + set_aside
+
+    def __add__(self, other: "Counts") -> "Counts":
+        return Counts(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))

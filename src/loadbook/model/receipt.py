@@ -1,0 +1,74 @@
+"""The receipt: what a target table records, in the data's own commit, about the load it holds."""
+
+import json
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, Literal
+
+from loadbook.errors import LoadbookError
+from loadbook.model.counts import Counts
+
+FORMAT = 1
+
+WatermarkKind = Literal["instant", "timestamp", "date", "number", "text", "binary"]
+
+
+@dataclass(frozen=True)
+class Watermark:
+    kind: WatermarkKind
+    text: str  # ISO 8601 with every digit, a number, the source's own text, or hex
+
+
+@dataclass(frozen=True)
+class LoadedColumn:
+    """How one source column lies in the target."""
+
+    source: str
+    name: str
+    cast: str | None = None
+    mask: str | None = None  # "null", or "hash:" and a short digest that tells keys apart
+    zone: str | None = None  # in which its zoneless timestamps were read
+    gone: bool = False  # no longer loaded; the target keeps what it had
+    complete: bool = True  # every row in the target was loaded with it
+
+
+@dataclass(frozen=True)
+class Receipt:
+    sequence: int  # one more than the table's last receipt
+    project: str
+    environment: str
+    job: str
+    batch: str
+    business_date: str
+    run: int
+    attempt: str  # of the last load. A fence or a change of columns keeps it
+    loaded_since: str  # when this batch and business date first wrote to the table
+    counts: Counts = field(default_factory=Counts)
+    live_rows: int = 0
+    watermark_from: Watermark | None = None
+    watermark: Watermark | None = None
+    fingerprint: str = ""
+    columns: tuple[LoadedColumn, ...] = ()
+    boundary: str | None = None  # digest of the rows that the next read is expected to return
+    repeats: bool = False  # the source has been seen to hold several versions of one key
+    doubt: str | None = None  # why the rows may not be what this receipt says
+
+    def to_json(self) -> str:
+        return json.dumps({"format": FORMAT, **asdict(self)}, separators=(",", ":"))
+
+    @classmethod
+    def from_json(cls, text: str) -> "Receipt":
+        stored = json.loads(text)
+        if stored["format"] > FORMAT:
+            raise LoadbookError("A newer loadbook last loaded this table. Upgrade loadbook.")
+        stored["counts"] = Counts(**_known(Counts, stored["counts"]))
+        stored["columns"] = tuple(
+            LoadedColumn(**_known(LoadedColumn, column)) for column in stored["columns"]
+        )
+        for name in ("watermark_from", "watermark"):
+            stored[name] = stored[name] and Watermark(**stored[name])
+        return cls(**_known(cls, stored))
+
+
+def _known(kind: type, stored: dict[str, Any]) -> dict[str, Any]:
+    """Later releases may add fields without raising the format."""
+    return {item.name: stored[item.name] for item in fields(kind) if item.name in stored}

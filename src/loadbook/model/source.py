@@ -1,0 +1,92 @@
+"""The source protocol: describe a table, cut a read into slices, stream a slice as Arrow."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from datetime import date, datetime
+from decimal import Decimal
+from typing import Any, Protocol
+
+import pyarrow as pa
+
+from loadbook.model.cancel import Cancel
+from loadbook.spec.jobs import Load
+
+Bound = datetime | date | int | Decimal | str | bytes
+
+
+@dataclass(frozen=True)
+class Column:
+    """`type` is a boolean, signed integer, float, decimal128, string, binary, date32,
+    timestamp[us] (without a zone, or in UTC), or a list of one of these."""
+
+    name: str
+    type: pa.DataType
+    source_type: str
+    nullable: bool = True
+    rule: str | None = None  # for `plan`, where values do not simply arrive as they are
+
+
+@dataclass(frozen=True)
+class Description:
+    schema: str | None
+    table: str
+    columns: tuple[Column, ...]
+    primary_key: tuple[str, ...] = ()
+    unique: tuple[tuple[str, ...], ...] = ()  # enforced on every row; the primary key too
+    estimated_rows: int | None = None
+    is_view: bool = False
+
+
+@dataclass(frozen=True)
+class Request:
+    """With `since`, read at least the rows whose watermark is null or no less than it, and those
+    with a value in any `filled` column. Reading more does no harm."""
+
+    columns: tuple[str, ...]
+    as_text: frozenset[str] = frozenset()  # cast to string: send the source's own spelling
+    watermark: tuple[str, ...] = ()  # the first that is not null
+    since: Bound | None = None  # of the first watermark column's type
+    filled: tuple[str, ...] = ()
+    readers: int = 1  # how many slices could be read at once
+
+
+@dataclass(frozen=True)
+class Reading:
+    slices: Sequence[Any]  # plain, picklable values; together they hold each row once
+    # Taken before the first slice, and of the watermark's type: a row that this read cannot see
+    # will not be stamped below it. For text, the source's own maximum. None: nothing is known.
+    cap: Bound | None = None
+    clock: Bound | None = None  # the source's time now, in the watermark's type, if that is a time
+    one_snapshot: bool = True  # no row can be read twice by moving between slices
+    complete: bool = True  # an incomplete read deletes nothing
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Any column may come as text in place of its described type. Shaping then parses each value
+    exactly or rejects its row, and makes NaN, infinity and zero dates null, counted, where the
+    type has no such value. It cuts, and counts, digits past the microsecond."""
+
+    rows: pa.RecordBatch  # the requested columns, in order; a few MB at most
+    nulled: Mapping[str, int] = field(default_factory=dict)  # by the source itself, per column
+
+
+class Source(Protocol):
+    """One per connection and process, used by many threads. It opens nothing until asked.
+
+    It raises PassingError where a retry may help, and LoadbookError for the rest."""
+
+    def discover(self, schema: str | None = None) -> list[Description]: ...
+
+    def describe(self, load: Load) -> Description: ...
+
+    def plan(
+        self, load: Load, table: Description, request: Request, cancel: Cancel
+    ) -> AbstractContextManager[Reading]:
+        """The slices can be read, in any order and thread, until the block ends."""
+
+    def read(self, piece: Any, cancel: Cancel) -> Iterator[Chunk]: ...
+
+    def close(self) -> None: ...

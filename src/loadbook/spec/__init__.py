@@ -1,0 +1,1 @@
+"""Specs: their models, readers and checks. Imports no Arrow and no database driver."""

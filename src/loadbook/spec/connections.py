@@ -1,0 +1,84 @@
+"""What each type of connection may say. Paths stay as typed, relative to the project folder."""
+
+from typing import Literal
+
+from pydantic import ConfigDict, Field
+
+from loadbook.spec.values import Secret, Spec, Zone
+
+
+class Connection(Spec):
+    type: str
+    enabled: bool = True
+    description: str | None = None
+    timezone: Zone | None = None
+    max_parallel: int | None = Field(default=None, ge=1)
+
+
+class SqliteConnection(Connection):
+    type: Literal["sqlite"] = "sqlite"
+    path: str
+
+
+class DuckdbConnection(Connection):
+    type: Literal["duckdb"] = "duckdb"
+    path: str
+
+
+class ServerConnection(Connection):
+    host: str = "localhost"
+    port: int | None = Field(default=None, ge=1, le=65535)
+    database: str
+    user: str | Secret | None = None
+    password: Secret | None = None
+    options: dict[str, str | Secret] = Field(default_factory=dict)
+
+
+class PostgresConnection(ServerConnection):
+    type: Literal["postgres"] = "postgres"
+
+
+class MysqlConnection(ServerConnection):
+    type: Literal["mysql"] = "mysql"
+
+
+class SqlServerConnection(ServerConnection):
+    type: Literal["sqlserver"] = "sqlserver"
+
+
+class OracleConnection(ServerConnection):
+    type: Literal["oracle"] = "oracle"
+
+
+class SqlalchemyConnection(Connection):
+    type: Literal["sqlalchemy"] = "sqlalchemy"
+    url: str | Secret
+    password: Secret | None = None
+
+
+class DeltaConnection(Connection):
+    type: Literal["delta"] = "delta"
+    path: str
+
+
+class PluginConnection(Connection):
+    """A source from another package. Its other fields are that package's to check."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+CONNECTION_TYPES: dict[str, type[Connection]] = {
+    "sqlite": SqliteConnection,
+    "duckdb": DuckdbConnection,
+    "postgres": PostgresConnection,
+    "mysql": MysqlConnection,
+    "sqlserver": SqlServerConnection,
+    "oracle": OracleConnection,
+    "sqlalchemy": SqlalchemyConnection,
+    "delta": DeltaConnection,
+}
+TARGET_TYPES = frozenset({"delta", "duckdb", "postgres"})
+
+
+def connection_from(fields: dict[str, object]) -> Connection:
+    return CONNECTION_TYPES.get(str(fields.get("type")), PluginConnection).model_validate(fields)
