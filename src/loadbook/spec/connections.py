@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import ConfigDict, Field
 
+from loadbook.spec.lakes import LakeLocation
 from loadbook.spec.values import Secret, Spec, Zone
 
 
@@ -56,9 +57,8 @@ class SqlalchemyConnection(Connection):
     password: Secret | None = None
 
 
-class DeltaConnection(Connection):
+class DeltaConnection(Connection, LakeLocation):
     type: Literal["delta"] = "delta"
-    path: str
 
 
 class PluginConnection(Connection):

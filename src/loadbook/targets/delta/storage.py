@@ -1,0 +1,174 @@
+"""A lake's files, by path below its root. Paths are plain text with `/`, never URL-encoded."""
+
+import errno
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import pyarrow as pa
+
+from loadbook.errors import LoadbookError, PassingError
+from loadbook.model.access import Access
+from loadbook.spec.connections import DeltaConnection
+
+
+class Lake(Protocol):
+    """Picklable, and holds no secret's value. Its operations raise OSError: see `explain`."""
+
+    @property
+    def is_onelake(self) -> bool: ...
+
+    def uri(self, relative: str) -> str:
+        """As deltalake takes it."""
+
+    def options(self) -> dict[str, str] | None:
+        """deltalake's `storage_options`. They hold secrets: pass them on and keep none."""
+
+    def open_output(self, relative: str) -> AbstractContextManager[pa.NativeFile]:
+        """The file is whole once the block has ended well, and absent if it has not."""
+
+    def open_input(self, relative: str) -> pa.NativeFile:
+        """Seekable, and a context manager. Raises FileNotFoundError."""
+
+    def read(self, relative: str) -> bytes | None: ...
+
+    def write(self, relative: str, data: bytes) -> None:
+        """A reader finds the old content or the new, never a part."""
+
+    def size(self, relative: str) -> int | None: ...
+
+    def list(self, relative_folder: str, recursive: bool = False) -> list[str]:
+        """Files only, sorted, by their paths below the lake's root."""
+
+    def delete(self, relative: str) -> None: ...
+
+    def explain(self, error: BaseException) -> LoadbookError | None:
+        """The cause and fix of a storage fault, ours or deltalake's. None for any other error."""
+
+
+def locate(connection: DeltaConnection, access: Access) -> Lake:
+    bucket = connection.bucket()
+    if bucket is None:
+        return LocalLake(access.name, access.path(connection.path))
+    from loadbook.targets.delta.cloud import CloudLake
+
+    return CloudLake(connection, bucket, access)
+
+
+def lake_address(connection: DeltaConnection, access: Access) -> str:
+    """One text for every spelling of a lake's root, with no slash at its end."""
+    bucket = connection.bucket()
+    if bucket is None:
+        return access.path(connection.path).as_posix().rstrip("/")
+    if connection.endpoint:
+        root = f"{connection.endpoint.lower()}/{bucket.name}"
+    elif bucket.cloud == "s3":
+        root = f"s3://{bucket.name}"
+    else:
+        host = (bucket.host or f"{bucket.account}.dfs.core.windows.net").replace(".blob.", ".dfs.")
+        root = f"abfss://{bucket.name.lower()}@{host}"
+    return f"{root}/{bucket.folder}".rstrip("/")
+
+
+_NO_ROOM = "The disk is full. Free some space, then run again."
+_NO_RIGHTS = "This user may not write there. Grant the rights, or change `path`."
+_IN_THE_WAY = "A file stands where a folder is needed. Move it, or change `path` or `target_table`."
+_LOCAL_FAULTS = {
+    errno.ENOSPC: _NO_ROOM,
+    errno.EDQUOT: "The disk quota is used up. Free some space, then run again.",
+    errno.EFBIG: "A file grew past the size that this disk or user allows. Raise that limit.",
+    errno.EACCES: _NO_RIGHTS,
+    errno.EPERM: _NO_RIGHTS,
+    errno.EROFS: "The disk is read-only. Mount it for writing, or change `path`.",
+    errno.ENOTDIR: _IN_THE_WAY,
+    errno.EEXIST: _IN_THE_WAY,
+    errno.ENAMETOOLONG: "A name is too long for this disk. Give a shorter `target_table`.",
+    errno.EMFILE: "Too many files are open. Raise `ulimit -n`, or use fewer workers.",
+}
+_PASSING = (errno.EIO, errno.ESTALE, errno.ETIMEDOUT)  # as a network disk gives them
+
+
+@dataclass(frozen=True)
+class LocalLake:
+    name: str
+    root: Path
+    is_onelake = False
+
+    def uri(self, relative: str) -> str:
+        return (self.root / relative).as_uri()
+
+    def options(self) -> None:
+        return None
+
+    @contextmanager
+    def open_output(self, relative: str) -> Iterator[pa.NativeFile]:
+        path = self.root / relative
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with pa.OSFile(str(path), "wb") as sink:
+                yield sink
+        except BaseException:
+            with suppress(OSError):
+                path.unlink()
+            raise
+
+    def open_input(self, relative: str) -> pa.NativeFile:
+        return pa.OSFile(str(self.root / relative))
+
+    def read(self, relative: str) -> bytes | None:
+        try:
+            return (self.root / relative).read_bytes()
+        except FileNotFoundError:
+            return None
+
+    def write(self, relative: str, data: bytes) -> None:
+        path = self.root / relative
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
+        try:
+            draft.write_bytes(data)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def size(self, relative: str) -> int | None:
+        try:
+            return (self.root / relative).stat().st_size
+        except FileNotFoundError:
+            return None
+
+    def list(self, relative_folder: str, recursive: bool = False) -> list[str]:
+        def unless_absent(error: OSError) -> None:
+            if not isinstance(error, FileNotFoundError):
+                raise error
+
+        found: list[str] = []
+        for folder, _, names in os.walk(self.root / relative_folder, onerror=unless_absent):
+            below = Path(folder).relative_to(self.root)
+            found += [(below / name).as_posix() for name in names]
+            if not recursive:
+                break
+        return sorted(found)
+
+    def delete(self, relative: str) -> None:
+        (self.root / relative).unlink(missing_ok=True)
+
+    def explain(self, error: BaseException) -> LoadbookError | None:
+        if isinstance(error, LoadbookError):
+            return None
+        for code in (*_LOCAL_FAULTS, *_PASSING):
+            # deltalake passes the system's error on as text only.
+            if getattr(error, "errno", None) == code or _names_code(str(error), code):
+                start = f"Connection '{self.name}' cannot use {self.root} ({os.strerror(code)})."
+                if code in _PASSING:
+                    return PassingError(f"{start} Check the disk and its mount.")
+                return LoadbookError(f"{start} {_LOCAL_FAULTS[code]}")
+        return None
+
+
+def _names_code(text: str, code: int) -> bool:
+    return any(form.format(code) in text for form in ("(os error {})", "code: {},", "[errno {}]"))
