@@ -1,0 +1,21 @@
+"""Real servers on free loopback ports. Each is a context manager, in pytest or outside it:
+
+with postgres_server() as server, server.fresh() as database:
+    database.execute("create table t (id int)")
+"""
+
+from tests.servers.databases import Database, DatabaseServer, mariadb_server, postgres_server
+from tests.servers.programs import Missing
+from tests.servers.stores import Bucket, Container, azurite_server, minio_server
+
+__all__ = [
+    "Bucket",
+    "Container",
+    "Database",
+    "DatabaseServer",
+    "Missing",
+    "azurite_server",
+    "mariadb_server",
+    "minio_server",
+    "postgres_server",
+]
