@@ -1,0 +1,66 @@
+# Needs only Python 3.11+ and make. docs/contributing.md explains each target.
+
+PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11; do \
+	$$python -c 'import tomllib' 2>/dev/null && echo $$python && break; done)
+WORKERS ?= 2
+
+BIN := .venv/bin
+PINS := requirements-dev.txt
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --prefer-binary
+EXTRAS = $(shell $(BIN)/python -c 'import tomllib; \
+	extras = tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"]; \
+	print(",".join(sorted(extras.keys() - {"spark", "airflow"})))')
+
+.PHONY: install demo test quick lint format servers soak pins
+
+install: .venv/.extras
+
+demo: .venv/.plain
+	$(BIN)/loadbook demo
+
+test: lint servers
+	$(BIN)/pytest -q -n $(WORKERS) -rfEs
+
+quick: .venv/.dev
+	$(BIN)/pytest -q -n $(WORKERS) -m "not server and not slow"
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: .venv/.dev
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+servers: .venv/.dev
+	$(BIN)/python -m tests.servers.install
+
+soak: servers
+	$(BIN)/python -m tests.crash.soak
+
+# Keeps the versions already pinned; `make pins UPGRADE=--upgrade` takes the newest.
+pins: | $(BIN)/python
+	@test -x $(BIN)/uv || $(PIP) -c $(PINS) uv
+	$(BIN)/uv pip compile pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
+		--no-annotate --custom-compile-command "make pins" --quiet -o $(PINS) $(UPGRADE)
+
+$(BIN)/python:
+	$(if $(PYTHON),,$(error Python 3.11 or later was not found. Name it: make PYTHON=/path/to/python))
+	$(PYTHON) -m venv .venv || { rm -rf .venv; exit 1; }
+
+.venv/.plain: pyproject.toml $(PINS) | $(BIN)/python
+	@echo "Installing loadbook into .venv"
+	@$(PIP) -c $(PINS) -e .
+	@touch $@
+
+.venv/.extras: pyproject.toml $(PINS) | $(BIN)/python
+	@echo "Installing loadbook[$(EXTRAS)] into .venv"
+	@$(PIP) -c $(PINS) -e ".[$(EXTRAS)]"
+	@touch $@ .venv/.plain
+
+.venv/.dev: .venv/.extras
+	@echo "Installing the development tools into .venv"
+	@$(PIP) -r $(PINS)
+	@touch $@
