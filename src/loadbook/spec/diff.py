@@ -1,0 +1,78 @@
+"""What changed between two versions of the specs."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from loadbook.spec.documents import every_field
+from loadbook.spec.project import Settings, Specs
+from loadbook.spec.values import Spec
+
+Kind = Literal["connection", "stage", "batch", "job", "settings"]
+
+
+@dataclass(frozen=True)
+class Difference:
+    kind: Kind
+    name: str
+    change: Literal["added", "removed", "changed", "renamed"]
+    fields: Mapping[str, tuple[Any, Any]] = field(default_factory=dict)  # old and new, as JSON
+
+    def __str__(self) -> str:
+        details = "; ".join(
+            f"{name}: {_shown(old)} -> {_shown(new)}" for name, (old, new) in self.fields.items()
+        )
+        return f"{self.change} {self.kind} {self.name}" + (f" ({details})" if details else "")
+
+
+def diff(old: Specs | None, new: Specs) -> list[Difference]:
+    old = old or Specs(connections={}, stages=(), batches={}, jobs={}, settings=Settings())
+    renames = {
+        job.name: job.renamed_from
+        for job in new.jobs.values()
+        if job.renamed_from and job.renamed_from in old.jobs and job.name not in old.jobs
+    }
+    return [
+        *_compare("settings", {"project": old.settings}, {"project": new.settings}, {}),
+        *_compare("connection", old.connections, new.connections, {}),
+        *_compare_stages(old, new),
+        *_compare("batch", old.batches, new.batches, {}),
+        *_compare("job", old.jobs, new.jobs, renames),
+    ]
+
+
+def _compare(
+    kind: Kind, old: Mapping[str, Spec], new: Mapping[str, Spec], renames: Mapping[str, str]
+) -> Iterator[Difference]:
+    for name in sorted(new):
+        before = old.get(renames.get(name, name))
+        if before is None:
+            yield Difference(kind, name, "added")
+        elif fields := _changed_fields(before, new[name]):
+            yield Difference(kind, name, "renamed" if name in renames else "changed", fields)
+    for name in sorted(old.keys() - new.keys() - set(renames.values())):
+        yield Difference(kind, name, "removed")
+
+
+def _compare_stages(old: Specs, new: Specs) -> Iterator[Difference]:
+    before, after = ({stage.name: stage for stage in specs.stages} for specs in (old, new))
+    yield from _compare("stage", before, after, {})
+    # A stage that only shifts because another came or went has not moved.
+    was, now = [name for name in before if name in after], [n for n in after if n in before]
+    for name, other in zip(now, was, strict=True):
+        if name != other:
+            places = (list(before).index(name) + 1, list(after).index(name) + 1)
+            yield Difference("stage", name, "changed", {"position": places})
+
+
+def _changed_fields(old: Spec, new: Spec) -> dict[str, tuple[Any, Any]]:
+    if old == new:
+        return {}
+    before, after = every_field(old), every_field(new)
+    pairs = {name: (before.get(name), after.get(name)) for name in {**before, **after}}
+    return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
+
+
+def _shown(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
