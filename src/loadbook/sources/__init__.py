@@ -1,0 +1,81 @@
+"""Sources, chosen by a connection's type. A driver is imported only when its type is used."""
+
+from __future__ import annotations
+
+import importlib
+from contextlib import closing
+from typing import TYPE_CHECKING
+
+from loadbook.errors import LoadbookError, import_extra, suggest
+
+if TYPE_CHECKING:
+    from loadbook.model.access import Access
+    from loadbook.model.source import Source
+    from loadbook.spec.connections import Connection
+
+PLUGIN_GROUP = "loadbook.sources"
+MAX_JOB_ROWS = 100_000
+
+# type: (module under sources.sql, its Dialect class, the extra that brings its driver)
+DIALECTS: dict[str, tuple[str, str, str | None]] = {
+    "sqlite": ("sqlite", "Sqlite", None),
+}
+
+
+def open_source(connection: Connection, access: Access) -> Source:
+    """Nothing is connected until the source is first asked for something."""
+    if connection.type not in DIALECTS:
+        return _open_plugin(connection, access)
+    from loadbook.sources.sql.source import SqlSource
+
+    name, dialect, extra = DIALECTS[connection.type]
+    path = f"{__name__}.sql.{name}"
+    module = import_extra(path, extra=extra) if extra else importlib.import_module(path)
+    return SqlSource(getattr(module, dialect)(connection, access), connection, access)
+
+
+def _open_plugin(connection: Connection, access: Access) -> Source:
+    from importlib.metadata import entry_points
+
+    plugins = entry_points(group=PLUGIN_GROUP)
+    if connection.type not in plugins.names:
+        raise LoadbookError(
+            f"Connection {access.name!r} has type {connection.type!r}, which is not a source. "
+            f"{suggest(connection.type, [*DIALECTS, *plugins.names])} If another package provides "
+            "it, install that package."
+        )
+    plugin = plugins[connection.type]
+    try:
+        source: Source = plugin.load()(connection, access)
+    except LoadbookError:
+        raise
+    except Exception as error:
+        cause = access.secrets.redact(f"{type(error).__name__}: {error}")
+        raise LoadbookError(
+            f"The plug-in {plugin.value} could not open connection {access.name!r} ({cause}). "
+            "Check the connection's fields and that package's installation."
+        ) from None
+    return source
+
+
+def read_rows(connection: Connection, access: Access, table: str) -> list[dict[str, object]]:
+    """Every row of a small table, such as one named under `job_tables`."""
+    from loadbook.model.cancel import Cancel
+    from loadbook.model.source import Request
+    from loadbook.spec.jobs import Load
+
+    load = Load(name="job_tables", stage="", source=access.name, table=table, target="")
+    cancel = Cancel()
+    rows: list[dict[str, object]] = []
+    with closing(open_source(connection, access)) as source:
+        found = source.describe(load)
+        request = Request(tuple(column.name for column in found.columns))
+        with source.plan(load, found, request, cancel) as reading:
+            for chunk in (c for piece in reading.slices for c in source.read(piece, cancel)):
+                rows += chunk.rows.to_pylist()
+                if len(rows) > MAX_JOB_ROWS:
+                    raise LoadbookError(
+                        f"{table!r} has more than {MAX_JOB_ROWS:,} rows, which is too many for a "
+                        "table of jobs. Check the name under job_tables."
+                    )
+    return rows

@@ -1,0 +1,1 @@
+"""Databases: one shared way of reading, and a thin file for each dialect."""

@@ -1,0 +1,147 @@
+"""What differs between databases. A dialect subclasses `Dialect` and keeps the defaults that fit.
+
+Every statement is finished text, run without parameters, so `%`, `?` and `:` mean nothing in it.
+"""
+
+from abc import abstractmethod
+from collections.abc import Generator, Sequence, Set
+from dataclasses import dataclass
+from datetime import date, datetime, tzinfo
+from decimal import Decimal
+from typing import Any, ClassVar, Protocol
+
+import pyarrow as pa
+
+from loadbook.model.source import Bound, Chunk, Column, Description
+from loadbook.sources.sql.types import TypeTable
+
+
+@dataclass(frozen=True)
+class Query:
+    """One slice: all that another process needs in order to read it."""
+
+    sql: str
+    table: str  # for messages
+    columns: tuple[Column, ...]
+    as_text: frozenset[str] = frozenset()
+    snapshot: str | None = None
+
+
+@dataclass(frozen=True)
+class Now:
+    instant: datetime  # with a zone
+    zone: tzinfo  # the server's own: by name where it is known, else its present offset
+    oldest_open: datetime | None = None  # when the oldest open transaction began; with a zone
+    warning: str | None = None  # given once, if rights hide other users' transactions
+
+
+@dataclass(frozen=True)
+class Fault:
+    cause: str
+    fix: str = ""
+    passing: bool = False
+
+
+class Session(Protocol):
+    """One open connection, in no transaction between calls. After any error it is closed."""
+
+    def rows(self, sql: str) -> list[tuple[Any, ...]]:
+        """A small result, as Python values."""
+
+    def chunks(self, query: Query) -> Generator[Chunk, None, None]:
+        """Stream a result. `rows.fetch_chunks` does it for a DB-API cursor."""
+
+    def interrupt(self) -> None:
+        """End the running statement on the server. Called from another thread, perhaps again."""
+
+    def close(self) -> None: ...
+
+
+class Dialect(Protocol):
+    """Built as `Class(connection, access)`, which opens nothing. Many threads use it."""
+
+    types: ClassVar[TypeTable]
+    pooled: ClassVar[bool] = True  # False for a file, which an idle connection would hold open
+    ping: ClassVar[str] = "SELECT 1"
+
+    @abstractmethod
+    def connect(self) -> Session: ...
+
+    @abstractmethod
+    def explain(self, error: Exception) -> Fault | None:
+        """What a driver's error means. None if it is not the driver's. Secrets are cut later."""
+
+    @abstractmethod
+    def names(self, session: Session) -> list[tuple[str | None, str]]:
+        """The schema and name of every table and view that a user might mean."""
+
+    @abstractmethod
+    def tables(self, session: Session, schema: str | None, name: str | None) -> list[Description]:
+        """With a name: that table or nothing, where no schema means the session's default.
+        Without: all that is worth loading in the schema, or in the whole database."""
+
+    @abstractmethod
+    def now(self, session: Session) -> Now: ...
+
+    def quote(self, name: str) -> str:
+        return '"' + name.replace('"', '""') + '"'
+
+    def relation(self, table: Description) -> str:
+        return ".".join(self.quote(part) for part in (table.schema, table.table) if part)
+
+    def literal(self, value: Bound, column: Column) -> str:
+        """A value to compare with that column. An instant comes in UTC."""
+        if isinstance(value, datetime):
+            kind = "TIMESTAMP WITH TIME ZONE" if value.tzinfo else "TIMESTAMP"
+            return f"{kind} '{value.isoformat(' ')}'"
+        if isinstance(value, date):
+            return f"DATE '{value.isoformat()}'"
+        if isinstance(value, bytes):
+            return f"X'{value.hex()}'"
+        if isinstance(value, str):
+            return "'" + value.replace("'", "''") + "'"
+        return format(Decimal(value), "f")
+
+    def select(self, expression: str, column: Column, as_text: bool) -> str:
+        """How to fetch an expression that has this column's type."""
+        return expression
+
+    def select_list(self, columns: Sequence[Column], as_text: Set[str]) -> str:
+        return ", ".join(self.select(self.quote(c.name), c, c.name in as_text) for c in columns)
+
+    def recast(self, column: Column, cast: str) -> Column:
+        """The column as described to a load that casts it, where that changes how it is read."""
+        return column
+
+    def at_least(self, column: Column, since: Bound) -> str:
+        """True for every value that may arrive as `since` or more, as null, or be rejected."""
+        return f"{self.quote(column.name)} >= {self.literal(since, column)}"
+
+    def ordinary(self, column: Column) -> str:
+        """True for the values that can serve as a bound: no NaN, infinity or misfit."""
+        return f"{self.quote(column.name)} IS NOT NULL"
+
+    def extreme(self, column: Column, relation: str, where: str, *, highest: bool) -> str:
+        """A query for one value or none, which `values.as_bound` can read."""
+        value = f"{'MAX' if highest else 'MIN'}({self.quote(column.name)})"
+        return f"SELECT {self.select(value, column, False)} FROM {relation} WHERE {where}"
+
+    def splits_as(self, column: Column) -> pa.DataType:
+        """The type by which the source orders a column: a decimal for numbers sent as text."""
+        return column.type
+
+    def own_split(self, session: Session, table: Description, readers: int) -> list[str] | None:
+        """Conditions that cut a whole table, if there is a better way than by its key."""
+        return None
+
+    def export_snapshot(self, session: Session, table: Description) -> str | None:
+        """Begin a transaction that other sessions can join, and name it. None: there is no way."""
+        return None
+
+    def join_snapshot(self, session: Session, snapshot: str) -> None:
+        """Begin a transaction that sees what the exporting one sees."""
+        return
+
+    def leave_snapshot(self, session: Session) -> None:
+        """End the transaction, whether exported or joined."""
+        return

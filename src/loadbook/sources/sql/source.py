@@ -1,0 +1,214 @@
+"""The one way in which every database is read."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from zoneinfo import ZoneInfo
+
+from loadbook.errors import LoadbookError, PassingError, suggest
+from loadbook.model.access import Access
+from loadbook.model.cancel import Cancel
+from loadbook.model.source import Chunk, Column, Description, Reading, Request
+from loadbook.sources.sql import split
+from loadbook.sources.sql.cap import Limits, Survey
+from loadbook.sources.sql.dialect import Dialect, Query, Session
+from loadbook.sources.sql.names import resolve, shown
+from loadbook.sources.sql.pool import Pool, interruptible
+from loadbook.sources.sql.window import window
+from loadbook.spec.connections import Connection
+from loadbook.spec.jobs import Load
+
+
+@dataclass
+class _Holder:
+    """The session that keeps a snapshot alive. It reads slices too, one at a time."""
+
+    session: Session
+    busy: threading.Lock = field(default_factory=threading.Lock)
+    sound: bool = True
+
+
+class _Unsound(Exception):
+    """Leaves a pool's block so that its session is closed."""
+
+
+class SqlSource:
+    def __init__(self, dialect: Dialect, connection: Connection, access: Access) -> None:
+        self._dialect = dialect
+        self._name = access.name
+        self._zone = ZoneInfo(connection.timezone) if connection.timezone else None
+        self._pool = Pool(dialect, access)
+        self._holders: dict[str, _Holder] = {}
+        self._warned: dict[str, object] = {}
+
+    def discover(self, schema: str | None = None) -> list[Description]:
+        with self._pool.session() as session, self._pool.explained("list the tables of"):
+            found = self._dialect.tables(session, schema, None)
+            if found or schema is None:
+                return sorted(found, key=lambda table: (table.schema or "", table.table))
+            schemas = {name for name, _ in self._dialect.names(session) if name}
+        alike = [name for name in schemas if name.casefold() == schema.casefold()]
+        if len(alike) == 1 and alike != [schema]:
+            return self.discover(alike[0])
+        raise LoadbookError(
+            f"Connection {self._name!r} has no schema {schema!r} with tables that this user can "
+            f"read. {suggest(schema, schemas - {schema})}"
+        )
+
+    def describe(self, load: Load) -> Description:
+        """Asked afresh each time: an earlier stage of this very run may have altered the table."""
+        with self._pool.session() as session, self._pool.explained(f"describe {load.table!r} in"):
+            table = resolve(self._dialect, session, self._name, load.source_schema, load.table)
+        if isinstance(table, LoadbookError):
+            raise table
+        if not table.columns:
+            raise LoadbookError(
+                f"{load.table!r} has no columns to load. Remove or disable its job."
+            )
+        columns = tuple(
+            self._dialect.recast(column, load.cast[column.name])
+            if column.name in load.cast
+            else column
+            for column in table.columns
+        )
+        return replace(table, columns=columns)
+
+    @contextmanager
+    def plan(
+        self, load: Load, table: Description, request: Request, cancel: Cancel
+    ) -> Iterator[Reading]:
+        dialect, name = self._dialect, shown((table.schema, table.table))
+        columns, watermark = _columns(table, request.columns), _columns(table, request.watermark)
+        where = window(dialect, watermark, request.since, _columns(table, request.filled))
+        if load.partition:
+            split.check_partition(dialect, table, *_columns(table, [load.partition.column]))
+        cancel.check()
+        with suppress(_Unsound), ExitStack() as held:
+            session = held.enter_context(self._pool.session())
+            with self._working(session, name, cancel):
+                survey = Survey(dialect, session, dialect.relation(table), self._zone)
+                limits = survey.limits(watermark) if watermark else Limits()
+                parts, by_key = self._split(session, load, table, request.readers, where)
+                snapshot = dialect.export_snapshot(session, table) if parts else None
+            if snapshot:
+                held.enter_context(self._holding(session, snapshot))
+            else:
+                held.close()
+            select = dialect.select_list(columns, request.as_text)
+            start = f"SELECT {select} FROM {dialect.relation(table)}"
+            yield Reading(
+                slices=[
+                    Query(start + _where(where, part), name, columns, request.as_text, snapshot)
+                    for part in parts or [""]
+                ],
+                cap=limits.cap,
+                clock=limits.clock,
+                one_snapshot=not parts or by_key or snapshot is not None,
+                warnings=self._once(limits.warning),
+            )
+
+    def read(self, piece: Query, cancel: Cancel) -> Iterator[Chunk]:
+        cancel.check()
+        with self._reader(piece, cancel) as session:
+            chunks = session.chunks(piece)
+            try:
+                while True:
+                    with self._working(session, piece.table, cancel):
+                        chunk = next(chunks, None)
+                    if chunk is None:
+                        return
+                    yield chunk
+            except BaseException:
+                # A server notices a closed connection only when it next has rows to send.
+                with suppress(Exception):
+                    session.interrupt()
+                with suppress(Exception):
+                    chunks.close()
+                raise
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def _split(
+        self, session: Session, load: Load, table: Description, readers: int, where: str | None
+    ) -> tuple[list[str], bool]:
+        """The slices' conditions, none for one slice, and whether they follow the primary key."""
+        dialect = self._dialect
+        if load.partition:
+            name, count = load.partition.column, load.partition.count or readers
+        elif where or readers < 2:
+            return [], True  # a window is usually small, and best found by its index
+        elif (parts := dialect.own_split(session, table, readers)) is not None:
+            return parts, False
+        elif table.primary_key:
+            name, count = table.primary_key[0], split.automatic_count(table.estimated_rows, readers)
+        else:
+            return [], True
+        (column,) = _columns(table, [name])
+        if not split.can_split(dialect, column):
+            return [], True
+        parts = split.by_column(dialect, session, dialect.relation(table), column, count, where)
+        return parts, name in table.primary_key
+
+    @contextmanager
+    def _working(self, session: Session, table: str, cancel: Cancel) -> Iterator[None]:
+        with interruptible(session, cancel), self._pool.explained(f"read {table!r} from"):
+            yield
+
+    @contextmanager
+    def _holding(self, session: Session, snapshot: str) -> Iterator[None]:
+        holder = self._holders[snapshot] = _Holder(session)
+        try:
+            yield
+        finally:
+            del self._holders[snapshot]
+            if not holder.busy.acquire(blocking=False):
+                holder.sound = False  # a slice was left half read
+        if not holder.sound:
+            raise _Unsound
+        try:
+            self._dialect.leave_snapshot(session)
+        except Exception:
+            raise _Unsound from None  # every slice has been read, so nothing is lost
+
+    @contextmanager
+    def _reader(self, piece: Query, cancel: Cancel) -> Iterator[Session]:
+        holder = self._holders.get(piece.snapshot or "")
+        if holder and holder.busy.acquire(blocking=False):
+            try:
+                if not holder.sound:
+                    raise PassingError(
+                        f"The snapshot of {piece.table!r} ended with an earlier slice. Run again."
+                    )
+                holder.sound = False
+                yield holder.session
+                holder.sound = True
+            finally:
+                holder.busy.release()
+            return
+        with self._pool.session() as session:
+            if piece.snapshot:
+                with self._working(session, piece.table, cancel):
+                    self._dialect.join_snapshot(session, piece.snapshot)
+            yield session
+            if piece.snapshot:
+                with self._working(session, piece.table, cancel):
+                    self._dialect.leave_snapshot(session)
+
+    def _once(self, warning: str | None) -> tuple[str, ...]:
+        mine = object()
+        return (warning,) if warning and self._warned.setdefault(warning, mine) is mine else ()
+
+
+def _columns(table: Description, names: Sequence[str]) -> tuple[Column, ...]:
+    known = {column.name: column for column in table.columns}
+    for name in names:
+        if name not in known:
+            raise LoadbookError(f"{table.table!r} has no column {name!r}. {suggest(name, known)}")
+    return tuple(known[name] for name in names)
+
+
+def _where(*conditions: str | None) -> str:
+    given = [f"({condition})" for condition in conditions if condition]
+    return f" WHERE {' AND '.join(given)}" if given else ""

@@ -1,0 +1,98 @@
+"""SQLite lets any column hold any value. The declared type decides, and misfits go as text."""
+
+import re
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import Any
+
+import pyarrow as pa
+
+from loadbook.errors import LoadbookError
+from loadbook.model.source import Column
+from loadbook.sources.sql.types import INSTANT, TEXT, TIMESTAMP, TypeRule, TypeTable
+
+_ISO = "Parsed from ISO 8601 text."
+TYPES = TypeTable(
+    "SQLite",
+    (
+        TypeRule(("integer",), pa.int64(), note="And any other name with `int`."),
+        TypeRule(("real",), pa.float64(), note="And names with `real`, `floa` or `doub`."),
+        TypeRule(
+            ("decimal", "numeric"),
+            None,
+            "a stored float is read at 15 significant digits, as SQLite shows it",
+        ),
+        TypeRule(("boolean", "bool"), pa.bool_(), note="From 0 and 1."),
+        TypeRule(("text",), TEXT, note="And names with `char`, `clob` or `text`."),
+        TypeRule(
+            ("blob", "binary", "varbinary"),
+            pa.binary(),
+            "text and numbers stored in it arrive as the bytes of their text",
+        ),
+        TypeRule(("date",), pa.date32(), note=_ISO),
+        TypeRule(("datetime", "timestamp", "timestamp without time zone"), TIMESTAMP, note=_ISO),
+        TypeRule(("timestamptz", "timestamp with time zone", "datetimeoffset"), INSTANT, note=_ISO),
+    ),
+    TypeRule(("any other, or none",), TEXT, "arrives as text, since it may hold any type"),
+    notes=(
+        "The declared type decides, never the values. A value that does not fit it, such as `'n/a'` "
+        "or `4.5` in an `INTEGER` column, rejects its row; `cast: {column: string}` keeps them all. "
+        "A blob or invalid UTF-8 in a text column stops the load; `cast: {column: binary}` keeps "
+        "every byte. A view's computed columns have no declared type."
+    ),
+)
+_BY_AFFINITY = (
+    (r"(?<!po)int(?!erval)", "integer"),
+    ("char|clob|text", "text"),
+    ("blob", "blob"),
+    ("real|floa|doub", "real"),
+)
+_SIZE = re.compile(r"\(\s*([+-]?\d{1,9})\s*(?:,\s*([+-]?\d{1,9})\s*)?\)")
+_NATIVE = {pa.int64(): int, pa.float64(): float, pa.binary(): bytes, pa.bool_(): int}
+
+
+def column_of(name: str, declared: str, *, nullable: bool) -> Column:
+    base = " ".join(_SIZE.sub(" ", declared.lower()).split())
+    if TYPES.find(base) is TYPES.other:
+        base = next((kind for pattern, kind in _BY_AFFINITY if re.search(pattern, base)), base)
+    size = _SIZE.search(declared)
+    digits, scale = (abs(int(size[1])), int(size[2] or 0)) if size else (None, None)
+    return TYPES.column(name, base, declared, nullable=nullable, digits=digits, scale=scale)
+
+
+def holds_only_text(column: Column) -> bool:
+    """Whether SQLite turns the numbers put in this column, or compared with it, into text."""
+    declared = column.source_type.lower()
+    return "int" not in declared and re.search("char|clob|text", declared) is not None
+
+
+def to_array(values: Sequence[Any], column: Column, as_text: bool) -> pa.Array:
+    stored = set(map(type, values)) - {type(None)}
+    if not as_text and stored <= {_NATIVE.get(column.type)} and column.type in _NATIVE:
+        if column.type != pa.bool_():
+            return pa.array(values, column.type)
+        if set(values) <= {0, 1, None}:
+            return pa.array(values, pa.int8()).cast(pa.bool_())
+    if not stored <= {str}:
+        values = [_as_text(value, column, as_text) for value in values]
+    return pa.array(values, TEXT)
+
+
+def _as_text(value: object, column: Column, asked: bool) -> object:
+    if isinstance(value, float):
+        if pa.types.is_decimal(column.type):
+            return format(Decimal(f"{value:.15g}"), "f")
+        return repr(value)
+    if isinstance(value, bytes):
+        if not asked and column.type != TEXT:
+            return f"x'{value.hex()}'"  # which parses as nothing, so its row is rejected
+        try:
+            if asked:
+                return value.decode()
+        except UnicodeDecodeError:
+            pass
+        raise LoadbookError(
+            f"Column {column.name!r} holds a blob of {len(value):,} bytes where text is expected. "
+            f"To keep every byte, write cast: {{{column.name}: binary}}."
+        )
+    return value if value is None else str(value)
