@@ -1,0 +1,81 @@
+"""Spread specs over the catalog's typed tables. Reads and writes nothing."""
+
+import json
+from datetime import timedelta
+from typing import Any
+
+from sqlalchemy import Table
+
+from loadbook.control import schema
+from loadbook.spec.jobs import Load
+from loadbook.spec.project import Specs
+from loadbook.spec.values import Spec
+
+_PATTERNS = {"full_reload", "append", "incremental_by_watermark", "snapshot_merge", "scd2_merge"}
+
+
+def resolved(spec: Spec) -> str:
+    """JSON with every default filled in."""
+    return json.dumps(spec.model_dump(mode="json"), separators=(",", ":"))
+
+
+def fact_rows(specs: Specs) -> dict[Table, list[dict[str, Any]]]:
+    jobs = specs.jobs.values()
+    return {
+        schema.catalog_connections: [
+            {"connection": name, **_facts(connection, "type", "enabled", "max_parallel")}
+            for name, connection in specs.connections.items()
+        ],
+        schema.catalog_stages: [
+            {"stage": stage.name, "position": position, "enabled": stage.enabled}
+            for position, stage in enumerate(specs.stages, 1)
+        ],
+        schema.catalog_batches: [
+            {"batch": name, **_facts(batch, "enabled", "schedule", "timezone", "on_failure")}
+            for name, batch in specs.batches.items()
+        ],
+        schema.catalog_batch_stages: [
+            {"batch": name, "stage": stage.name}
+            for name, batch in specs.batches.items()
+            for stage in specs.stages
+            if stage.name in batch.stages
+        ],
+        schema.catalog_patterns: [
+            {"pattern": pattern} for pattern in _PATTERNS | {job.pattern for job in jobs}
+        ],
+        schema.catalog_jobs: [_job_row(job) for job in jobs],
+        schema.catalog_dependencies: [
+            {"job": job.name, "depends_on": name}
+            for job in jobs
+            for name in set(job.depends_on)
+            if name in specs.jobs
+        ],
+    }
+
+
+def _facts(spec: Spec, *names: str) -> dict[str, Any]:
+    return {"spec": resolved(spec), **{name: getattr(spec, name) for name in names}}
+
+
+def _job_row(job: Load) -> dict[str, Any]:
+    return {
+        **_facts(job, "stage", "enabled", "source", "source_schema", "target", "pattern"),
+        "job": job.name,
+        "source_table": job.table,
+        "target_table": job.lands_in,
+        "key_columns": ",".join(job.keys) or None,
+        "watermark_columns": ",".join(job.watermark) or None,
+        "deletes": job.deletes,
+        "on_drift": job.on_drift,
+        "depends_on": ",".join(job.depends_on) or None,
+        "tags": ",".join(job.tags) or None,
+        "owner": job.owner,
+        "description": job.description,
+        "retries": job.retries,
+        "timeout_seconds": _seconds(job.timeout),
+        "sla_seconds": _seconds(job.sla),
+    }
+
+
+def _seconds(duration: timedelta | None) -> int | None:
+    return None if duration is None else int(duration.total_seconds())

@@ -1,0 +1,166 @@
+"""Transactions on the control database, and all that differs between SQLite and PostgreSQL."""
+
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import Connection, Engine, create_engine, exc, literal_column, select
+
+from loadbook.control.column_types import Moment
+from loadbook.control.schema import POSTGRES_SCHEMA
+from loadbook.errors import LoadbookError, PassingError, import_extra
+from loadbook.model.access import Access, Secrets
+from loadbook.spec import connections
+
+LOCK_WAIT_SECONDS = 30
+
+# Writers take turns, as in SQLite. The server ends one that freezes while it has the turn.
+_POSTGRES_TURN = (
+    "SELECT set_config('idle_in_transaction_session_timeout', '15s', true), "
+    f"pg_advisory_xact_lock({int.from_bytes(b'loadbook')})"
+)
+_CLOCKS = {"sqlite": "strftime('%Y-%m-%d %H:%M:%f', 'now')", "postgresql": "clock_timestamp()"}
+
+
+class ControlUnavailable(PassingError):
+    """The control database cannot be reached, or is locked, for now."""
+
+
+class Database:
+    """Any thread may use it. Write transactions run one at a time, across processes too."""
+
+    def __init__(self, engine: Engine, where: str, secrets: Secrets) -> None:
+        self.engine = engine
+        self.where = where
+        self.is_sqlite = engine.dialect.name == "sqlite"
+        self._secrets = secrets
+        self._turn = threading.Lock()  # spares threads SQLite's sleeping between tries
+        self._clock = select(literal_column(_CLOCKS[engine.dialect.name], Moment))
+
+    @contextmanager
+    def read(self) -> Iterator[Connection]:
+        """Every query in the block sees the same moment."""
+        with self._explained(), self.engine.connect() as db:
+            db.exec_driver_sql(
+                "BEGIN" if self.is_sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
+            )
+            yield db
+            db.commit()  # a rollback would make psycopg forget its prepared statements
+
+    @contextmanager
+    def write(self) -> Iterator[Connection]:
+        with self._turn, self._explained(), self.engine.begin() as db:
+            db.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else _POSTGRES_TURN)
+            yield db
+
+    def now(self, db: Connection) -> datetime:
+        """The database's clock, which all hosts share."""
+        moment: datetime = db.execute(self._clock).scalar_one()
+        return moment
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except exc.DBAPIError as error:
+            cause = self._secrets.redact(" ".join(str(error.orig).split()))
+            kind, fix = self._diagnose(error)
+            raise kind(f"The control database ({self.where}) failed: {cause}. {fix}") from None
+
+    def _diagnose(self, error: exc.DBAPIError) -> tuple[type[LoadbookError], str]:
+        code = getattr(error.orig, "sqlite_errorname", None) or getattr(error.orig, "sqlstate", "")
+        if str(code).startswith("SQLITE_BUSY"):
+            return ControlUnavailable, "End the program that holds a transaction open on it."
+        if code == "42501":
+            return LoadbookError, (
+                "This user lacks a grant. Only the owner can create or upgrade the database, or "
+                "publish specs: run `loadbook apply` as the owner."
+            )
+        if not self.is_sqlite and (
+            error.connection_invalidated or isinstance(error, exc.OperationalError)
+        ):
+            return ControlUnavailable, "Check the server, and `control:` in loadbook.yaml."
+        return LoadbookError, "Check `control:` in loadbook.yaml, and that it can be written to."
+
+
+def connect(control: connections.Connection, access: Access) -> Database:
+    if isinstance(control, connections.SqliteConnection):
+        return _sqlite(access.path(control.path), access.secrets)
+    if isinstance(control, connections.PostgresConnection):
+        return _postgres(control, access.secrets)
+    raise LoadbookError(
+        f"A control database cannot be of type {control.type!r}. Use sqlite or postgres."
+    )
+
+
+def _sqlite(path: Path, secrets: Secrets) -> Database:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise LoadbookError(
+            f"Cannot make the control database's folder {path.parent}: {error.strerror}. "
+            "Check `control:` in loadbook.yaml."
+        ) from None
+
+    def open_file() -> sqlite3.Connection:
+        raw = sqlite3.connect(
+            path, timeout=LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False
+        )
+        try:
+            _use_write_ahead_log(raw)
+            raw.execute("PRAGMA foreign_keys = ON")
+            # A power cut may lose the last commits. The receipts in the targets make that safe.
+            raw.execute("PRAGMA synchronous = NORMAL")
+        except sqlite3.Error:
+            raw.close()
+            raise
+        return raw
+
+    engine = create_engine("sqlite:///control", creator=open_file, max_overflow=-1)
+    return Database(engine, str(path), secrets)
+
+
+def _use_write_ahead_log(raw: sqlite3.Connection) -> None:
+    """This switch ignores the busy timeout, so two processes creating the file need a loop."""
+    deadline = time.monotonic() + LOCK_WAIT_SECONDS
+    while True:
+        try:
+            raw.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+
+
+def _postgres(control: connections.PostgresConnection, secrets: Secrets) -> Database:
+    import_extra("psycopg", extra="postgres")
+    given = {"user": control.user, "password": control.password, **control.options}
+    arguments: dict[str, Any] = {
+        "host": control.host,
+        "port": control.port,
+        "dbname": control.database,
+        "application_name": "loadbook control",
+        "client_encoding": "utf8",
+        "connect_timeout": 10,
+        "tcp_user_timeout": LOCK_WAIT_SECONDS * 1000,
+        **{name: secrets.reveal(value) for name, value in given.items() if value is not None},
+    }
+    engine = create_engine(
+        "postgresql+psycopg://",
+        connect_args=arguments,
+        isolation_level="READ COMMITTED",  # a writer must see what came before its turn
+        pool_pre_ping=True,
+        pool_timeout=3600,
+        use_native_hstore=False,
+        execution_options={"schema_translate_map": {None: POSTGRES_SCHEMA}},
+    )
+    return Database(engine, f"{control.database} on {control.host}", secrets)

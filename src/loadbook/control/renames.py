@@ -1,0 +1,41 @@
+"""Give a renamed job its old name's attempts and state."""
+
+from sqlalchemy import Connection, func, select
+
+from loadbook.control.schema import attempts, job_states
+from loadbook.control.scope import Scope
+from loadbook.spec.project import Specs
+
+
+def carry_over(db: Connection, scope: Scope, specs: Specs) -> None:
+    """Safe to repeat. Each attempt's logged spec keeps the name that the job had then."""
+    renamed = {
+        job.renamed_from: job.name
+        for job in specs.jobs.values()
+        if job.renamed_from and job.renamed_from not in specs.jobs
+    }
+    if not renamed:
+        return
+    known = set(db.scalars(select(job_states.c.job).where(scope.owns(job_states))))
+    for old in renamed.keys() & known:
+        new = renamed[old]
+        state = scope.owns(job_states) & (job_states.c.job == old)
+        if new in known:  # it has run under both names: the new name's state stands
+            _number_after(db, scope, old, new)
+            db.execute(job_states.delete().where(state))
+        else:
+            db.execute(job_states.update().where(state).values(job=new))
+        history = scope.owns(attempts) & (attempts.c.job == old)
+        db.execute(attempts.update().where(history).values(job=new))
+
+
+def _number_after(db: Connection, scope: Scope, old: str, new: str) -> None:
+    """Within a run, the new name's attempts continue the old name's numbers."""
+    earlier = attempts.alias("earlier")
+    highest = (
+        select(func.coalesce(func.max(earlier.c.attempt), 0))
+        .where(scope.owns(earlier), earlier.c.run == attempts.c.run, earlier.c.job == old)
+        .scalar_subquery()
+    )
+    later = scope.owns(attempts) & (attempts.c.job == new)
+    db.execute(attempts.update().where(later).values(attempt=attempts.c.attempt + highest))

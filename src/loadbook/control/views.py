@@ -1,0 +1,49 @@
+"""The views for people and dashboards. They are made anew after every migration."""
+
+from sqlalchemy import Connection
+
+from loadbook.control.schema import COUNT_COLUMNS
+
+_SAME_SCOPE = "{0}.project = j.project AND {0}.environment = j.environment"
+_COUNTS = ", ".join(f"a.{name}" for name in ("rows_written", *COUNT_COLUMNS.values()))
+
+# PostgreSQL keeps a replaced view's grants, but lets it gain columns only at the end.
+VIEWS = {
+    "job_config": f"""
+        SELECT j.project, j.environment, j.job, j.version AS catalog_version, j.enabled,
+               j.stage, g.position AS stage_position, g.enabled AS stage_enabled,
+               j.source, s.type AS source_type, j.source_schema, j.source_table,
+               j.target, t.type AS target_type, j.target_table,
+               j.pattern, j.key_columns, j.watermark_columns, j.deletes, j.on_drift,
+               j.depends_on, j.tags, j.owner, j.description,
+               j.retries, j.timeout_seconds, j.sla_seconds,
+               j.spec, s.spec AS source_spec, t.spec AS target_spec
+        FROM catalog_jobs j
+        JOIN catalog_stages g ON {_SAME_SCOPE.format("g")} AND g.stage = j.stage
+        JOIN catalog_connections s ON {_SAME_SCOPE.format("s")} AND s.connection = j.source
+        JOIN catalog_connections t ON {_SAME_SCOPE.format("t")} AND t.connection = j.target
+    """,
+    "job_status": f"""
+        SELECT j.project, j.environment, j.job, j.enabled, j.stage, j.source, j.source_table,
+               j.target, j.target_table, j.pattern, j.key_columns, j.watermark_columns,
+               j.owner, j.sla_seconds,
+               CASE WHEN s.blocked_in_run IS NULL THEN a.status ELSE 'blocked' END AS status,
+               coalesce(s.blocked_in_run, a.run) AS run, a.attempt, a.started_at, a.ended_at,
+               a.seconds, {_COUNTS},
+               coalesce(s.blocked_because, a.error) AS error,
+               p.watermark_to AS watermark, ok.ended_at AS last_succeeded_at,
+               bad.ended_at AS last_failed_at, bad.error AS last_error
+        FROM catalog_jobs j
+        LEFT JOIN job_states s ON {_SAME_SCOPE.format("s")} AND s.job = j.job
+        LEFT JOIN attempts a ON a.serial = s.last_attempt
+        LEFT JOIN attempts p ON p.serial = s.position_from
+        LEFT JOIN attempts ok ON ok.serial = s.last_success
+        LEFT JOIN attempts bad ON bad.serial = s.last_failure
+    """,
+}
+
+
+def create_views(db: Connection) -> None:
+    verb = "CREATE OR REPLACE" if db.dialect.name == "postgresql" else "CREATE"
+    for name, query in VIEWS.items():
+        db.exec_driver_sql(f"{verb} VIEW {name} AS {query}")

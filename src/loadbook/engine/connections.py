@@ -1,0 +1,76 @@
+"""Open each connection's source and target once, when first asked, and close them together."""
+
+import logging
+import threading
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from loadbook.model.access import Access, Secrets
+from loadbook.spec.jobs import Load
+from loadbook.spec.project import Specs
+
+if TYPE_CHECKING:
+    from loadbook.engine.load import Ports
+    from loadbook.model.source import Source
+    from loadbook.model.target import Target
+
+log = logging.getLogger(__name__)
+
+
+class Connections:
+    """Any thread may use it. Arrow and the drivers are imported only when one is needed."""
+
+    def __init__(self, specs: Specs, folder: Path, secrets: Secrets) -> None:
+        self._specs = specs
+        self._folder = folder
+        self._secrets = secrets
+        self._lock = threading.Lock()
+        self._sources: dict[str, Source] = {}
+        self._targets: dict[str, Target] = {}
+
+    def source(self, name: str) -> "Source":
+        with self._lock:
+            from loadbook.sources import open_source
+
+            if name not in self._sources:
+                self._sources[name] = open_source(self._specs.connections[name], self._access(name))
+            return self._sources[name]
+
+    def target(self, name: str) -> "Target":
+        with self._lock:
+            from loadbook.targets import open_target
+
+            if name not in self._targets:
+                self._targets[name] = open_target(self._specs.connections[name], self._access(name))
+            return self._targets[name]
+
+    def ports(self, load: Load) -> "Ports":
+        with self._lock:  # threads that import the same packages at once can deadlock
+            from loadbook.engine.load import Ports
+
+        return Ports(
+            source=self.source(load.source),
+            target=self.target(load.target),
+            source_connection=self._specs.connections[load.source],
+            secrets=self._secrets,
+            settings=self._specs.settings,
+            scratch=self._folder / ".loadbook" / "scratch",
+        )
+
+    def close(self) -> None:
+        opened: list[tuple[str, Source | Target]] = [*self._sources.items(), *self._targets.items()]
+        self._sources, self._targets = {}, {}
+        for name, connection in opened:
+            try:
+                connection.close()
+            except Exception as error:  # the work is done and recorded: this must not hide that
+                log.warning("Could not close %r: %s", name, self._secrets.redact(str(error)))
+
+    def _access(self, name: str) -> Access:
+        return Access(name, self._folder, self._secrets)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

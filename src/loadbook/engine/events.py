@@ -1,0 +1,148 @@
+"""What a run tells its caller, while it goes and when it ends. Every text is already redacted."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from loadbook.model.counts import Counts
+
+JobStatus = Literal["succeeded", "failed", "blocked", "cancelled"]
+RunStatus = Literal["succeeded", "failed", "stopped"]
+
+
+@dataclass(frozen=True)
+class JobResult:
+    job: str
+    stage: str
+    status: JobStatus
+    attempt: int | None = None  # the last one's number; None if this call made none
+    counts: Counts = field(default_factory=Counts)
+    seconds: float = 0.0
+    error: str | None = None
+    warnings: tuple[str, ...] = ()  # its notes of warning and drift
+
+    def to_json(self) -> dict[str, Any]:
+        facts = asdict(self)
+        counts = {**facts.pop("counts"), "written": self.counts.written}
+        rows = {f"rows_{name}": count for name, count in counts.items()}
+        return {**facts, "warnings": list(self.warnings), **rows}
+
+
+@dataclass(frozen=True)
+class StageResult:
+    """Covers this call. Jobs that were blocked, cancelled or never started are only `to_run`."""
+
+    name: str
+    to_run: int
+    succeeded: int
+    failed: int
+
+
+@dataclass(frozen=True)
+class RunResult:
+    run: int
+    batch: str
+    business_date: str
+    status: RunStatus  # of this call: a narrowed one succeeds if the jobs that it chose do
+    stages: tuple[StageResult, ...]  # those that started
+    jobs: tuple[JobResult, ...]  # in order of ending
+    catalog_version: int
+    left_to_do: tuple[str, ...]  # the batch's jobs that have not succeeded in this run
+    seconds: float
+
+    @property
+    def succeeded(self) -> bool:
+        return self.status == "succeeded"
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "run": self.run,
+            "batch": self.batch,
+            "business_date": self.business_date,
+            "status": self.status,
+            "stages": [asdict(stage) for stage in self.stages],
+            "jobs": [job.to_json() for job in self.jobs],
+            "catalog_version": self.catalog_version,
+            "left_to_do": list(self.left_to_do),
+            "seconds": self.seconds,
+        }
+
+
+@dataclass(frozen=True)
+class RunStarted:
+    run: int
+    batch: str
+    business_date: str
+    catalog_version: int
+    resumed: bool
+    to_run: int
+    already_done: int
+
+
+@dataclass(frozen=True)
+class StageStarted:
+    stage: str
+    jobs: tuple[str, ...]  # to run
+
+
+@dataclass(frozen=True)
+class JobWaiting:
+    job: str
+    reason: str  # a sentence
+
+
+@dataclass(frozen=True)
+class JobStarted:
+    job: str
+    attempt: int
+
+
+@dataclass(frozen=True)
+class JobProgress:
+    job: str
+    counts: Counts  # the attempt's total so far
+
+
+@dataclass(frozen=True)
+class JobNoted:
+    job: str
+    kind: str  # info, warning or drift
+    message: str
+
+
+@dataclass(frozen=True)
+class JobRetrying:
+    job: str
+    attempt: int  # the one that failed
+    error: str
+    in_seconds: float
+
+
+@dataclass(frozen=True)
+class JobEnded:
+    result: JobResult
+
+
+@dataclass(frozen=True)
+class StageEnded:
+    result: StageResult
+
+
+@dataclass(frozen=True)
+class RunStopping:
+    reason: str
+
+
+Event = (
+    RunStarted
+    | StageStarted
+    | JobWaiting
+    | JobStarted
+    | JobProgress
+    | JobNoted
+    | JobRetrying
+    | JobEnded
+    | StageEnded
+    | RunStopping
+)
+Listener = Callable[[Event], object]  # called in the thread that started the run
