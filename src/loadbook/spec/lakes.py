@@ -73,7 +73,7 @@ class Bucket(NamedTuple):
 
     @property
     def is_onelake(self) -> bool:
-        return (self.host or "").endswith(".fabric.microsoft.com")
+        return self.account == "onelake" or (self.host or "").endswith(".fabric.microsoft.com")
 
 
 class LakeLocation(Spec):
@@ -109,7 +109,9 @@ class LakeLocation(Spec):
     def _fields_suit_the_path(self) -> Self:
         bucket = self.bucket()
         if bucket is None:
-            return self  # an environment may put a folder in place of a cloud path and keep the rest
+            return (
+                self  # an environment may put a folder in place of a cloud path and keep the rest
+            )
         if bucket.cloud == "s3":
             if self.auth and not (isinstance(self.auth, KeyAuth) and self.auth.key_id):
                 raise ValueError("S3 takes auth: {type: key, key_id: ID, key: {secret: NAME}}.")

@@ -65,7 +65,8 @@ def lake_address(connection: DeltaConnection, access: Access) -> str:
     if bucket is None:
         return access.path(connection.path).as_posix().rstrip("/")
     if connection.endpoint:
-        root = f"{connection.endpoint.lower()}/{bucket.name}"
+        server = connection.endpoint.lower().removesuffix(f"/{bucket.account}")
+        root = "/".join(filter(None, (server, bucket.account, bucket.name)))
     elif bucket.cloud == "s3":
         root = f"s3://{bucket.name}"
     else:

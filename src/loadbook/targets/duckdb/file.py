@@ -1,0 +1,96 @@
+"""Short visits to a DuckDB file, which admits one process at a time."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import duckdb
+
+from loadbook.errors import LoadbookError, PassingError
+from loadbook.model.cancel import Cancel
+from loadbook.targets.relational import literal
+
+LOCK_WAIT_SECONDS = 60.0
+MEMORY_LIMIT = "512MB"
+CATALOG = "_lb_target"  # not the file's name, which could be taken for a schema's
+
+_TURNS: dict[Path, threading.Lock] = {}  # two connections may name one file
+_BUSY = ("Could not set lock", "being used by another process", "Unique file handle conflict")
+_FIXES = {
+    "No space left": "Free some disk space, then run again.",
+    "Permission denied": "Let this user write to the file and its folder.",
+    "Read-only file system": "Mount the disk for writing, or change `path`.",
+    "not a valid DuckDB": "Check `path`.",
+    "Constraint Error": "Mend the rows in the source, or drop the constraint.",
+    "Out of Memory": "Drop the table's indexes, which must fit in memory, or load fewer columns.",
+}
+
+
+@dataclass(frozen=True)
+class DuckdbFile:
+    name: str  # the connection's
+    path: Path
+
+    @contextmanager
+    def visit(
+        self, scratch: Path, cancel: Cancel, *, write: bool = False
+    ) -> Iterator[duckdb.DuckDBPyConnection]:
+        """The file is closed afterwards, which undoes a transaction left open."""
+        turn = _TURNS.setdefault(self.path, threading.Lock())
+        while not turn.acquire(timeout=0.1):
+            cancel.check()
+        try:
+            with (
+                self.explained(),
+                duckdb.connect(config=_settings(scratch)) as session,
+                cancel.ends(session.interrupt),
+            ):
+                self._attach(session, cancel, write=write)
+                yield session
+        finally:
+            turn.release()
+
+    def _attach(self, session: duckdb.DuckDBPyConnection, cancel: Cancel, *, write: bool) -> None:
+        if write:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+        how = "TYPE duckdb" if write else "TYPE duckdb, READ_ONLY"
+        deadline = time.monotonic() + LOCK_WAIT_SECONDS
+        while True:
+            try:
+                session.execute(f"ATTACH {literal(str(self.path))} AS {CATALOG} ({how})")
+                break
+            except duckdb.Error as error:
+                if not any(sign in str(error) for sign in _BUSY):
+                    raise
+                if time.monotonic() > deadline:
+                    raise PassingError(
+                        f"Connection '{self.name}' waited {LOCK_WAIT_SECONDS:.0f} s for "
+                        f"{self.path}. DuckDB lets one program at a time use a file: close it in "
+                        f"the other one. {error}"
+                    ) from None
+            cancel.sleep(0.05)
+        session.execute(f"USE {CATALOG}; SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (duckdb.Error, OSError) as error:
+            said = str(error).partition("\n")[0].rstrip(". ")
+            fix = next((fix for sign, fix in _FIXES.items() if sign in said), "")
+            raise LoadbookError(
+                f"Connection '{self.name}' cannot use {self.path}: {said}. {fix}".strip()
+            ) from None
+
+
+def _settings(scratch: Path) -> dict[str, str | bool | int | float | list[str]]:
+    return {
+        "memory_limit": MEMORY_LIMIT,
+        "threads": 2,  # each holds a row group of its own
+        "temp_directory": str(scratch / "duckdb-target-spill"),
+        "autoinstall_known_extensions": False,
+        "python_enable_replacements": False,
+    }

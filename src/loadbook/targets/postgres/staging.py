@@ -1,0 +1,82 @@
+"""Bulk COPY into unlogged tables that only one attempt knows of."""
+
+import itertools
+import uuid
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from loadbook.model.cancel import Cancel
+from loadbook.targets.postgres.catalog import prepare_schema
+from loadbook.targets.postgres.columns import TYPES, on_the_wire
+from loadbook.targets.postgres.server import Server, Session
+from loadbook.targets.relational import TableName, literal, numbered
+
+
+@dataclass(frozen=True)
+class StagedTable:
+    name: TableName
+    schema: pa.Schema
+    rows: int
+
+    @property
+    def relation(self) -> str:
+        """The rows in their real types, as c0, c1 and so on."""
+        casts = (
+            f"c{place}::{TYPES.to_sql(field.type)} AS c{place}"
+            for place, field in enumerate(self.schema)
+        )
+        return f"(SELECT {', '.join(casts)} FROM {self.name.sql})"
+
+
+@dataclass(frozen=True)
+class PostgresStaging:
+    server: Server
+    target: TableName
+    attempt: str
+    schema: pa.Schema
+
+    def write(self, batches: Iterable[pa.RecordBatch]) -> list[StagedTable]:
+        """Ends when `batches` raises, as a source does that is told to stop."""
+        filled = (batch for batch in batches if batch.num_rows)
+        first = next(filled, None)
+        if first is None:
+            return []
+        prepare_schema(self.server, self.target, self.attempt, Cancel())
+        with self.server.transaction(self.attempt, Cancel()) as session:
+            return [self.copy(session, itertools.chain([first], filled))]
+
+    def copy(self, session: Session, batches: Iterable[pa.RecordBatch]) -> StagedTable:
+        name = self.target.beside(_prefix(self.attempt) + uuid.uuid4().hex[:12])
+        wire = pa.schema(
+            (f"c{place}", on_the_wire(field.type)) for place, field in enumerate(self.schema)
+        )
+        rows = 0
+
+        def sent() -> Iterator[pa.RecordBatch]:
+            nonlocal rows
+            for batch in batches:
+                rows += batch.num_rows
+                yield numbered(batch.select(self.schema.names).cast(self.schema)).cast(wire)
+
+        columns = ", ".join(f"{column} {kind}" for column, kind in TYPES.columns(wire).items())
+        session.run(
+            f"CREATE UNLOGGED TABLE {name.sql} ({columns}) WITH (autovacuum_enabled = false)"
+        )
+        session.copy(name, wire, sent())
+        return StagedTable(name, self.schema, rows)
+
+
+def drop_staged(session: Session, target: TableName, attempt: str) -> None:
+    found = session.rows(
+        "SELECT oid::regclass::text FROM pg_class WHERE relkind = 'r' "
+        f"AND relname ~ {literal('^' + _prefix(attempt))} "
+        f"AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = {literal(target.schema)})"
+    )
+    if found:
+        session.run(f"DROP TABLE IF EXISTS {', '.join(name for (name,) in found)}")
+
+
+def _prefix(attempt: str) -> str:
+    return f"_lb_staged_{attempt[:32]}_"
