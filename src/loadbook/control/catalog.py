@@ -210,7 +210,7 @@ def _digest(parts: Iterable[object]) -> str:
 
 def _entries_of(specs: Specs) -> _Entries:
     return {
-        (section, name): json.dumps(spec)
+        (section, name): json.dumps(spec, sort_keys=True)
         for section, content in to_document(specs).items()
         for name, spec in (content.items() if section in _BY_NAME else [("", content)])
     }

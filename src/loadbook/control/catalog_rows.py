@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy import Table
 
 from loadbook.control import schema
+from loadbook.spec.documents import every_field
 from loadbook.spec.jobs import Load
 from loadbook.spec.project import Specs
 from loadbook.spec.values import Spec
@@ -16,7 +17,7 @@ _PATTERNS = {"full_reload", "append", "incremental_by_watermark", "snapshot_merg
 
 def resolved(spec: Spec) -> str:
     """JSON with every default filled in."""
-    return json.dumps(spec.model_dump(mode="json"), separators=(",", ":"))
+    return json.dumps(every_field(spec), separators=(",", ":"))
 
 
 def fact_rows(specs: Specs) -> dict[Table, list[dict[str, Any]]]:

@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 
 from loadbook.control.catalog import Catalog
 from loadbook.control.database import Database, connect
+from loadbook.control.runs import Runs
 from loadbook.control.scope import Scope
 from loadbook.control.upgrade import ensure_current
 from loadbook.model.access import Access, Secrets
@@ -21,6 +22,7 @@ class Control:
         self.database = database
         self.scope = scope
         self.catalog = Catalog(database, scope)
+        self.runs = Runs(database, scope)
 
     def read(self) -> AbstractContextManager[Connection]:
         return self.database.read()

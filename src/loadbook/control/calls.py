@@ -1,0 +1,133 @@
+"""Calls: the processes at work now, their heartbeats, and clearing up after one that is gone."""
+
+import uuid
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from sqlalchemy import Connection, Row, bindparam, exists, select
+
+from loadbook.control import identity
+from loadbook.control.database import Database
+from loadbook.control.identity import Process
+from loadbook.control.schema import attempts, calls, job_states, leases, runs
+from loadbook.control.scope import Scope
+
+GIVEN_UP = (
+    "This process was silent for longer than lease_timeout, and another has taken over its work. "
+    "It writes nothing more. See `loadbook status`."
+)
+NOT_KNOWN_YET = "Run again: the next attempt finds out from the target whether this one committed."
+
+_OPEN = select(calls.c.id).where(calls.c.id == bindparam("which"))
+
+
+@dataclass(frozen=True)
+class Call:
+    """One `run` or `reset`, from its start to its end."""
+
+    scope: Scope
+    catalog_version: int
+    trigger: str
+    lease_timeout: timedelta
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    process: Process = field(default_factory=Process.this)
+    user: str = field(default_factory=identity.user)
+
+
+def begin(
+    database: Database, db: Connection, call: Call, run: int | None, batch: str | None
+) -> None:
+    db.execute(
+        calls.insert().values(
+            id=call.id,
+            run=run,
+            batch=batch,
+            started_at=datetime.now(UTC),
+            expires_at=database.now(db) + call.lease_timeout,
+            **call.scope.values,
+            **asdict(call.process),
+        )
+    )
+
+
+def renew(database: Database, db: Connection, call: Call) -> bool:
+    """False if another process has given this call up for dead."""
+    renewal = calls.update().where(calls.c.id == call.id)
+    until = database.now(db) + call.lease_timeout
+    return db.execute(renewal.values(expires_at=until)).rowcount == 1
+
+
+def is_open(db: Connection, call_id: str) -> bool:
+    return db.execute(_OPEN, {"which": call_id}).first() is not None
+
+
+def describe(row: Row[Any]) -> str:
+    return f"process {row.pid} on {row.host}"
+
+
+def why_gone(row: Row[Any], now: datetime | None) -> str | None:
+    """Why a row of `calls` no longer counts as live. Without `now`, silence is no reason."""
+    if Process(row.host, row.pid_space, row.pid, row.process_started).is_seen_dead():
+        return f"{describe(row)} died"
+    if now is not None and row.expires_at < now:
+        return f"{describe(row)} sent no heartbeat within lease_timeout"
+    return None
+
+
+def still_live(db: Connection, rows: Iterable[Row[Any]], now: datetime | None) -> list[Row[Any]]:
+    """Those of these calls that are live. The others are closed."""
+    live = []
+    for row in rows:
+        if reason := why_gone(row, now):
+            close(db, row.id, reason)
+            _fail_if_deserted(db, row)
+        else:
+            live.append(row)
+    return live
+
+
+def holder(database: Database, db: Connection, call_id: str) -> Row[Any] | None:
+    """The call that something is waiting for, unless it is gone: it is then closed."""
+    rows = db.execute(select(calls).where(calls.c.id == call_id)).all()
+    return next(iter(still_live(db, rows, database.now(db))), None)
+
+
+def close(db: Connection, call_id: str, reason: str = "its process did not wait for it") -> bool:
+    """End a call, and whatever it left open. False if it had been closed already.
+
+    An open attempt may or may not have committed, and may yet: so it is `unknown`, and whoever
+    takes its table next is told to fence it."""
+    unended = (attempts.c.call == call_id) & attempts.c.ended_at.is_(None)
+    query = select(attempts).where(unended)
+    for attempt in db.execute(query).all():
+        ending: dict[str, object] = {"ended_at": datetime.now(UTC)}
+        if attempt.status == "running":
+            ending |= {"status": "unknown", "error": f"Interrupted: {reason}. {NOT_KNOWN_YET}"}
+            state = Scope(attempt.project, attempt.environment).owns(job_states)
+            its = job_states.update().where(state, job_states.c.last_attempt == attempt.serial)
+            db.execute(its.values(last_failure=attempt.serial))
+        db.execute(attempts.update().where(attempts.c.serial == attempt.serial).values(ending))
+        held = leases.update().where(leases.c.attempt == attempt.id)
+        db.execute(held.values(unfenced=attempt.id))
+    db.execute(leases.update().where(leases.c.call == call_id).values(call=None, attempt=None))
+    return db.execute(calls.delete().where(calls.c.id == call_id)).rowcount == 1
+
+
+def _fail_if_deserted(db: Connection, row: Row[Any]) -> None:
+    scope = Scope(row.project, row.environment)
+    others = exists().where(scope.owns(calls), calls.c.run == row.run)
+    deserted = runs.update().where(
+        scope.owns(runs), runs.c.run == row.run, runs.c.status == "running", ~others
+    )
+    db.execute(deserted.values(status="failed", ended_at=datetime.now(UTC)))
+
+
+def lost(database: Database, scope: Scope) -> dict[str, str]:
+    """By call id, why each call that is still on the books is gone. Writes nothing, so `status`
+    can tell a dead run from a live one before the next run clears it up."""
+    with database.read() as db:
+        now = database.now(db)
+        rows = db.execute(select(calls).where(scope.owns(calls))).all()
+    return {row.id: reason for row in rows if (reason := why_gone(row, now))}

@@ -1,0 +1,292 @@
+"""Attempts and their leases. A job costs two commits: one to claim it and one to end it."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from sqlalchemy import Connection, Row, bindparam, func, select
+
+from loadbook.control import calls
+from loadbook.control.calls import Call
+from loadbook.control.catalog_rows import resolved
+from loadbook.control.database import Database
+from loadbook.control.entries import Claim, Elsewhere, Ending, Note, Wait
+from loadbook.control.runs import Run, Standing
+from loadbook.control.schema import COUNT_COLUMNS, attempts, job_states, leases, notes
+from loadbook.errors import LeaseLost
+from loadbook.model.attempt import Attempt, Outcome
+from loadbook.model.counts import Counts
+from loadbook.model.receipt import Receipt
+from loadbook.spec.jobs import Load
+
+# What every job needs is built once: building a statement costs more than running it.
+_LEASE = select(leases).where(leases.c.address == bindparam("at"))
+_SET_LEASE = leases.update().where(leases.c.address == bindparam("at"))
+_HELD = (leases.c.address == bindparam("at")) & (leases.c.attempt == bindparam("holder"))
+_HOLDS = select(leases.c.attempt).where(_HELD)
+_FREE = leases.update().where(_HELD).values(call=None, attempt=None)
+_DROP_LEASE = leases.delete().where(_HELD)
+_NEW_LEASE, _NEW_ATTEMPT, _NEW_STATE = leases.insert(), attempts.insert(), job_states.insert()
+_END = attempts.update().where(
+    attempts.c.serial == bindparam("which"), attempts.c.ended_at.is_(None)
+)
+_FACTS = ("serial", "id", "kind", "run", "job", "attempt", "status", "again", "call", "error")
+_ATTEMPTS = select(*(attempts.c[name] for name in _FACTS))
+
+
+class Ledger:
+    """One call's writing. Each method may be repeated after a lost connection."""
+
+    def __init__(self, database: Database, call: Call) -> None:
+        self._database = database
+        self._call = call
+        self._owns = call.scope.owns
+        self._own = _ATTEMPTS.where(self._owns(attempts), attempts.c.id == bindparam("which"))
+        self._in_run = _ATTEMPTS.where(
+            self._owns(attempts),
+            attempts.c.run == bindparam("of_run"),
+            attempts.c.job == bindparam("of_job"),
+        ).order_by(attempts.c.attempt)
+        its_state = self._owns(job_states) & (job_states.c.job == bindparam("of_job"))
+        self._state = select(job_states).where(its_state)
+        self._set_state = job_states.update().where(its_state)
+
+    def claim(
+        self, load: Load, address: str | None, attempt_id: str, run: Run | None
+    ) -> Claim | Wait | Elsewhere:
+        """Take the job and its table, and log the attempt with its spec. No run means a reset."""
+        with self._database.write() as db:
+            earlier = self._earlier(db, load.name, run)
+            repeated = earlier.pop() if earlier and earlier[-1].id == attempt_id else None
+            lease = db.execute(_LEASE, {"at": address}).first() if address else None
+            if not repeated:
+                if waiting := self._obstacle(db, load, earlier, lease):
+                    return waiting
+                if lease or (earlier and earlier[-1].status == "running"):  # either may be closed
+                    earlier = self._earlier(db, load.name, run)
+                    lease = db.execute(_LEASE, {"at": address}).first()
+                if run and (done := self._done_elsewhere(load.name, run, earlier)):
+                    return done
+            standing = functools.reduce(
+                lambda so_far, row: so_far.then(row.status, row.again), earlier, Standing()
+            )
+            state = db.execute(self._state, {"of_job": load.name}).first()
+            attempt = Attempt(
+                id=attempt_id,
+                batch=run.batch if run else "",
+                business_date=run.business_date if run else "",
+                run=run.number if run else 0,
+                run_started_at=run.started_at if run else datetime.now(UTC),
+                again=standing.has_succeeded,
+                taken_from=lease.unfenced if lease else None,
+                keys_scanned_at=state.keys_scanned_at if state else None,
+                **self._call.scope.values,
+            )
+            number = standing.attempts + 1
+            if repeated:
+                return Claim(attempt, load.name, number, repeated.serial, address, run is None)
+            serial = self._log(db, load, attempt, number, run)
+            facts = {"last_attempt": serial, "blocked_in_run": None, "blocked_because": None}
+            self._put_state(db, load.name, state is not None, facts if run else {})
+            held = {"call": self._call.id, "attempt": attempt_id}
+            if lease:
+                db.execute(_SET_LEASE, {"at": address, **held})
+            elif address:
+                db.execute(_NEW_LEASE, {"address": address, **held})
+        return Claim(attempt, load.name, number, serial, address, run is None)
+
+    def end(self, claim: Claim, ending: Ending, unsaved: Sequence[Note] = ()) -> bool:
+        """False if the attempt had been given up for dead. What the ledger says then stands."""
+        now = datetime.now(UTC)
+        record = {
+            "which": claim.serial,
+            "status": ending.status,
+            "ended_at": now,
+            "seconds": ending.seconds,
+            "error": ending.error,
+            **_outcome_columns(ending.outcome),
+        }
+        with self._database.write() as db:
+            if not db.execute(_END, record).rowcount:
+                stored = select(attempts.c.seconds).where(attempts.c.serial == claim.serial)
+                return db.scalar(stored) == ending.seconds  # True if this is a repeat
+            self._add_notes(db, claim, unsaved)
+            if facts := _state_after(claim, ending, now):
+                db.execute(self._set_state, {"of_job": claim.job, **facts})
+            if ending.fenced and claim.attempt.taken_from:
+                self._settle_unknown(db, claim)
+            if not ending.will_retry:
+                must_remember = claim.attempt.taken_from and not ending.fenced
+                db.execute(_FREE if must_remember else _DROP_LEASE, _held_by(claim))
+        return True
+
+    def heal(self, claim: Claim, receipt: Receipt) -> Literal["done", "healed"] | None:
+        """Record the success that a receipt proves. "done" if that was this job's in this run:
+        the claim's own attempt then succeeds in the same commit, so no crash can repeat the work."""
+        with self._database.read() as db:
+            known = db.execute(self._own, {"which": receipt.attempt}).first()
+        if known is None or known.status == "succeeded":
+            return None
+        with self._database.write() as db:
+            self._require_lease(db, claim)
+            outcome = Outcome(receipt.counts, receipt.watermark_from, receipt.watermark, True)
+            its = attempts.update().where(attempts.c.serial == known.serial)
+            db.execute(its.values(status="succeeded", error=None, **_outcome_columns(outcome)))
+            self._advance_state(db, known)
+            if claim.is_reset or (known.run, known.job) != (claim.attempt.run, claim.job):
+                return "healed"
+            own = attempts.update().where(attempts.c.serial == claim.serial)
+            db.execute(own.values(status="succeeded"))
+        return "done"
+
+    def check_lease(self, claim: Claim) -> None:
+        with self._database.read() as db:
+            self._require_lease(db, claim)
+
+    def add_notes(self, claim: Claim, new: Sequence[Note]) -> None:
+        with self._database.write() as db:
+            self._add_notes(db, claim, new)
+
+    def beat(self, progress: Mapping[int, Counts]) -> bool:
+        """Renew this call's leases, and save the rows seen so far by each attempt's serial.
+        False if the call has been given up for dead."""
+        with self._database.write() as db:
+            for serial, counts in progress.items():
+                running = _END.where(attempts.c.status == "running")
+                db.execute(running, {"which": serial, **_count_columns(counts)})
+            return calls.renew(self._database, db, self._call)
+
+    def block(self, run: int, reasons: Mapping[str, str]) -> None:
+        """A blocked job has no attempt, so only its state tells why it did not run."""
+        with self._database.write() as db:
+            for job, reason in reasons.items():
+                known = db.execute(self._state, {"of_job": job}).first() is not None
+                self._put_state(db, job, known, {"blocked_in_run": run, "blocked_because": reason})
+
+    def _earlier(self, db: Connection, job: str, run: Run | None) -> list[Row[Any]]:
+        if run:
+            return list(db.execute(self._in_run, {"of_run": run.number, "of_job": job}))
+        resets = self._owns(attempts) & attempts.c.run.is_(None) & (attempts.c.job == job)
+        return list(db.execute(_ATTEMPTS.where(resets).order_by(attempts.c.attempt)))
+
+    def _obstacle(
+        self, db: Connection, load: Load, earlier: Sequence[Row[Any]], lease: Row[Any] | None
+    ) -> Wait | None:
+        """A holder that turns out to be gone is closed, and is no obstacle."""
+        if not calls.is_open(db, self._call.id):
+            raise LeaseLost(calls.GIVEN_UP)
+        last = earlier[-1] if earlier else None
+        running = last if last and last.status == "running" else None
+        if running and (other := calls.holder(self._database, db, running.call)):
+            return Wait(f"It is being run by {calls.describe(other)}.")
+        if not lease or not lease.call:
+            return None
+        if lease.call == self._call.id:
+            kept_for_retry = last and lease.attempt == last.id
+            return None if kept_for_retry else Wait("Another job of this run loads its table.")
+        if other := calls.holder(self._database, db, lease.call):
+            work = f"run {other.run} of {other.batch!r}" if other.run else "a reset"
+            return Wait(
+                f"Its table {load.lands_in!r} is held by {calls.describe(other)}, "
+                f"for {work} in {other.project}/{other.environment}."
+            )
+        return None
+
+    def _done_elsewhere(self, job: str, run: Run, earlier: Sequence[Row[Any]]) -> Elsewhere | None:
+        if not earlier or (last := earlier[-1]).call == self._call.id:
+            return None
+        found = run.standings.get(job, Standing())
+        is_news = last.attempt > found.attempts or last.status != found.status
+        if is_news and last.status in ("succeeded", "failed"):
+            return Elsewhere(last.status, last.error)
+        return None
+
+    def _log(
+        self, db: Connection, load: Load, attempt: Attempt, number: int, run: Run | None
+    ) -> int:
+        call = self._call
+        row = {
+            "id": attempt.id,
+            "kind": "load" if run else "reset",
+            "run": run.number if run else None,
+            "job": load.name,
+            "attempt": number,
+            "status": "running",
+            "again": attempt.again,
+            "catalog_version": call.catalog_version,
+            "call": call.id,
+            "trigger": call.trigger,
+            "started_by": call.user,
+            "host": call.process.host,
+            "started_at": datetime.now(UTC),
+            "spec": resolved(load),
+            **call.scope.values,
+            **_outcome_columns(Outcome(Counts())),
+        }
+        key: Any = db.execute(_NEW_ATTEMPT, row).inserted_primary_key
+        return int(key[0])
+
+    def _put_state(self, db: Connection, job: str, known: bool, facts: Mapping[str, Any]) -> None:
+        if not known:
+            db.execute(_NEW_STATE, {"job": job, **self._call.scope.values, **facts})
+        elif facts:
+            db.execute(self._set_state, {"of_job": job, **facts})
+
+    def _advance_state(self, db: Connection, healed: Row[Any]) -> None:
+        """Never backwards: later attempts may have ended since the healed one."""
+        state = job_states.update().where(self._owns(job_states), job_states.c.job == healed.job)
+        names = ("position_from", "last_success") if healed.kind == "load" else ("position_from",)
+        for name in names:
+            older = func.coalesce(job_states.c[name], 0) < healed.serial
+            db.execute(state.where(older).values({name: healed.serial}))
+        blamed = job_states.c.last_failure == healed.serial
+        db.execute(state.where(blamed).values(last_failure=None))
+
+    def _settle_unknown(self, db: Connection, claim: Claim) -> None:
+        """They are fenced, and the receipt did not name them: so they never committed."""
+        open_question = attempts.update().where(
+            self._owns(attempts), attempts.c.job == claim.job, attempts.c.status == "unknown"
+        )
+        error = func.replace(attempts.c.error, calls.NOT_KNOWN_YET, "It committed nothing.")
+        db.execute(open_question.values(status="failed", error=error))
+
+    def _require_lease(self, db: Connection, claim: Claim) -> None:
+        if not db.execute(_HOLDS, _held_by(claim)).first():
+            raise LeaseLost(calls.GIVEN_UP)
+
+    def _add_notes(self, db: Connection, claim: Claim, new: Sequence[Note]) -> None:
+        if new:
+            its = notes.c.attempt_serial == claim.serial
+            saved = set(db.scalars(select(notes.c.position).where(its)))
+            rows = [vars(note) for note in new if note.position not in saved]
+            if rows:
+                db.execute(notes.insert().values(attempt_serial=claim.serial), rows)
+
+
+def _held_by(claim: Claim) -> dict[str, str | None]:
+    return {"at": claim.address, "holder": claim.attempt.id}
+
+
+def _count_columns(counts: Counts) -> dict[str, int]:
+    named = {column: getattr(counts, name) for name, column in COUNT_COLUMNS.items()}
+    return {"rows_written": counts.written, **named}
+
+
+def _outcome_columns(outcome: Outcome) -> dict[str, object]:
+    return {
+        "watermark_from": outcome.watermark_from and outcome.watermark_from.text,
+        "watermark_to": outcome.watermark_to and outcome.watermark_to.text,
+        "committed": outcome.committed,
+        **_count_columns(outcome.counts),
+    }
+
+
+def _state_after(claim: Claim, ending: Ending, now: datetime) -> dict[str, object]:
+    if ending.status != "succeeded":
+        failed = ending.status == "failed" and not claim.is_reset
+        return {"last_failure": claim.serial} if failed else {}
+    if claim.is_reset:
+        return {"position_from": claim.serial, "keys_scanned_at": None}
+    scanned = {"keys_scanned_at": now} if ending.outcome.keys_scanned else {}
+    return {"position_from": claim.serial, "last_success": claim.serial, **scanned}

@@ -1,0 +1,185 @@
+"""Open, join and close runs, and tell how each job stands in one."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import Connection, Row, Update, func, select
+
+from loadbook.control import calls, schema
+from loadbook.control.calls import Call
+from loadbook.control.database import Database
+from loadbook.control.renames import carry_over
+from loadbook.control.schema import attempts, job_states, runs
+from loadbook.control.scope import Scope
+from loadbook.errors import LoadbookError
+from loadbook.spec.project import Specs
+
+
+class BatchBusy(LoadbookError):
+    """The batch already has a live run. The command line's exit status is 3."""
+
+
+@dataclass(frozen=True)
+class Standing:
+    """A job's attempts in one run, summed up."""
+
+    attempts: int = 0
+    status: str | None = None  # of the last
+    has_succeeded: bool = False
+    is_done: bool = False
+
+    def then(self, status: str, again: bool) -> "Standing":
+        """A success stands until an attempt that was meant to redo it goes wrong. An attempt that
+        failed before it could learn of an earlier one's commit undoes nothing."""
+        succeeded = status == "succeeded"
+        done = succeeded or (self.is_done and not again)
+        return Standing(self.attempts + 1, status, self.has_succeeded or succeeded, done)
+
+
+@dataclass(frozen=True)
+class Run:
+    number: int
+    batch: str
+    business_date: str
+    started_at: datetime
+    resumed: bool
+    standings: Mapping[str, Standing]  # as this call found them
+    to_run: frozenset[str]  # by this call
+
+
+class Runs:
+    def __init__(self, database: Database, scope: Scope) -> None:
+        self._database = database
+        self._scope = scope
+
+    def latest_unfinished(self, batches: Collection[str]) -> tuple[str, str] | None:
+        """Its batch and business date."""
+        query = (
+            select(runs.c.batch, runs.c.business_date)
+            .where(self._scope.owns(runs), runs.c.batch.in_(batches), runs.c.status != "succeeded")
+            .order_by(runs.c.run.desc())
+            .limit(1)
+        )
+        with self._database.read() as db:
+            found = db.execute(query).first()
+        return found and (found.batch, found.business_date)
+
+    def exists(self, batch: str, business_date: str) -> bool:
+        with self._database.read() as db:
+            return self._find(db, batch, business_date) is not None
+
+    def enter(
+        self,
+        call: Call,
+        specs: Specs,
+        *,
+        batch: str,
+        business_date: str,
+        jobs: Collection[str],
+        again: bool,
+        may_join: bool,
+    ) -> Run:
+        """Open the run, resume it, or join it while it is live. Raises BatchBusy."""
+        with self._database.write() as db:
+            live = self._live_calls(db, batch)
+            found = self._find(db, batch, business_date)
+            for other in live:
+                if not (may_join and found and other.run == found.run):
+                    raise self._busy(db, other)
+            carry_over(db, self._scope, specs)
+            row = found or self._create(db, call, batch, business_date)
+            standings = self._standings(db, row.run)
+            done = {job for job, standing in standings.items() if standing.is_done and not again}
+            to_run = frozenset(jobs) - done
+            if to_run or row.status != "succeeded":  # else it keeps the time at which it ended
+                reopen = self._update(row.run).values(status="running", ended_at=None)
+                db.execute(reopen.values(catalog_version=call.catalog_version))
+            calls.begin(self._database, db, call, row.run, batch)
+        return Run(
+            row.run, batch, business_date, row.started_at, found is not None, standings, to_run
+        )
+
+    def leave(self, call: Call, run: Run, *, jobs: Collection[str], status: str) -> list[str]:
+        """End the call. The last to leave gives the run its status. Returns those of the batch's
+        `jobs` that are still to do."""
+        with self._database.write() as db:
+            was_live = calls.close(db, call.id)
+            standings = self._standings(db, run.number)
+            left = {job: standings.get(job, Standing()) for job in jobs}
+            left = {job: standing for job, standing in left.items() if not standing.is_done}
+            if was_live and not self._live_calls(db, run.batch):
+                if not left:
+                    status = "succeeded"
+                elif status == "succeeded":  # this call did, but the run is unfinished
+                    failed = any(one.status in ("failed", "unknown") for one in left.values())
+                    status = "failed" if failed else "stopped"
+                still_open = self._update(run.number).where(runs.c.status == "running")
+                db.execute(still_open.values(status=status, ended_at=datetime.now(UTC)))
+        return sorted(left)
+
+    def dependency_status(self, job: str, run: int) -> str | None:
+        """Of a job that this call does not run: its status in this run if it has one there, or
+        else its latest attempt's. None if it has never been attempted."""
+        latest = (
+            select(attempts.c.status, attempts.c.call)
+            .join_from(job_states, attempts, attempts.c.serial == job_states.c.last_attempt)
+            .where(self._scope.owns(job_states), job_states.c.job == job)
+        )
+        with self._database.write() as db:
+            row = db.execute(latest).first()
+            if row and row.status == "running" and not calls.holder(self._database, db, row.call):
+                row = db.execute(latest).first()
+            if standing := self._standings(db, run, job).get(job):
+                return "succeeded" if standing.is_done else standing.status
+        return row and row.status
+
+    def _live_calls(self, db: Connection, batch: str) -> list[Row[Any]]:
+        """A silent call of another batch is in nobody's way yet, and may still wake up."""
+        rows = db.execute(select(schema.calls).where(self._scope.owns(schema.calls))).all()
+        calls.still_live(db, [row for row in rows if row.batch != batch], now=None)
+        own = [row for row in rows if row.batch == batch]
+        return calls.still_live(db, own, self._database.now(db))
+
+    def _find(self, db: Connection, batch: str, business_date: str) -> Row[Any] | None:
+        named = (runs.c.batch == batch) & (runs.c.business_date == business_date)
+        return db.execute(select(runs).where(self._scope.owns(runs), named)).first()
+
+    def _create(self, db: Connection, call: Call, batch: str, business_date: str) -> Row[Any]:
+        highest = db.scalar(select(func.max(runs.c.run)).where(self._scope.owns(runs))) or 0
+        new = runs.insert().values(
+            run=highest + 1,
+            batch=batch,
+            business_date=business_date,
+            status="running",
+            catalog_version=call.catalog_version,
+            trigger=call.trigger,
+            started_at=datetime.now(UTC),
+            **self._scope.values,
+        )
+        return db.execute(new.returning(runs)).one()
+
+    def _update(self, run: int) -> Update:
+        return runs.update().where(self._scope.owns(runs), runs.c.run == run)
+
+    def _standings(self, db: Connection, run: int, job: str | None = None) -> dict[str, Standing]:
+        query = (
+            select(attempts.c.job, attempts.c.status, attempts.c.again)
+            .where(self._scope.owns(attempts), attempts.c.run == run)
+            .order_by(attempts.c.job, attempts.c.attempt)
+        )
+        found: dict[str, Standing] = {}
+        for name, status, again in db.execute(query.where(attempts.c.job == job) if job else query):
+            found[name] = found.get(name, Standing()).then(status, again)
+        return found
+
+    def _busy(self, db: Connection, other: Row[Any]) -> BatchBusy:
+        its = select(runs.c.business_date).where(self._scope.owns(runs), runs.c.run == other.run)
+        seconds = (other.expires_at - self._database.now(db)).total_seconds()
+        return BatchBusy(
+            f"Batch {other.batch!r} already has a live run: run {other.run} for {db.scalar(its)}, "
+            f"in {calls.describe(other)} since {other.started_at:%Y-%m-%d %H:%M:%S} UTC. Wait for "
+            "it, or join it with -s and the same date. If that process is gone, the batch frees "
+            f"itself in {max(seconds, 1):.0f}s."
+        )

@@ -1,0 +1,38 @@
+"""Keep a call's leases alive from a thread of its own."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from loadbook.errors import LoadbookError
+
+LONGEST_INTERVAL_SECONDS = 5.0
+SHORTEST_INTERVAL_SECONDS = 0.1
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def heartbeat(beat: Callable[[], bool], lease_timeout: timedelta) -> Iterator[threading.Event]:
+    """The event is set when `beat` returns False: the call has been given up for dead."""
+    quarter = lease_timeout.total_seconds() / 4
+    interval = max(SHORTEST_INTERVAL_SECONDS, min(quarter, LONGEST_INTERVAL_SECONDS))
+    ended, lost = threading.Event(), threading.Event()
+
+    def keep_beating() -> None:
+        while not lost.is_set() and not ended.wait(interval):
+            try:
+                if not beat():
+                    lost.set()
+            except LoadbookError as error:  # the lease lasts for several beats: try the next
+                log.warning("A heartbeat was missed. %s", error)
+
+    thread = threading.Thread(target=keep_beating, name="loadbook heartbeat", daemon=True)
+    thread.start()
+    try:
+        yield lost
+    finally:
+        ended.set()
+        thread.join()
