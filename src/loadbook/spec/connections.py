@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, model_validator
 
 from loadbook.spec.lakes import LakeLocation
 from loadbook.spec.values import Secret, Spec, Zone
@@ -10,10 +10,12 @@ from loadbook.spec.values import Secret, Spec, Zone
 
 class Connection(Spec):
     type: str
-    enabled: bool = True
-    description: str | None = None
-    timezone: Zone | None = None
-    max_parallel: int | None = Field(default=None, ge=1)
+    enabled: bool = Field(default=True, description="If false, no enabled load may use it.")
+    description: str | None = Field(default=None, description="What it is.")
+    timezone: Zone | None = Field(default=None, description="Of its timestamps without a zone.")
+    max_parallel: int | None = Field(
+        default=None, ge=1, le=10_000, description="How many jobs and readers may use it at once."
+    )
 
 
 class SqliteConnection(Connection):
@@ -65,6 +67,19 @@ class PluginConnection(Connection):
     """A source from another package. Its other fields are that package's to check."""
 
     model_config = ConfigDict(extra="allow")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_secrets(cls, given: object) -> object:
+        """So that a plug-in can pass any of its fields to `reveal`."""
+        if not isinstance(given, dict):
+            return given
+        return {
+            name: Secret(secret=value["secret"])
+            if isinstance(value, dict) and list(value) == ["secret"]
+            else value
+            for name, value in given.items()
+        }
 
 
 CONNECTION_TYPES: dict[str, type[Connection]] = {

@@ -2,41 +2,77 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import timedelta
-from typing import Literal
+from datetime import datetime, timedelta
+from typing import Annotated, Literal
 
-from pydantic import Field
+from cronsim import CronSim, CronSimError
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from loadbook.spec.connections import Connection
 from loadbook.spec.jobs import Load
-from loadbook.spec.values import Duration, Names, Secret, Spec, Zone
+from loadbook.spec.values import Name, Names, Secret, Spec, TimeLimit, Zone, lower_case
+
+_CRON_NAMES = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+}
+
+
+def _cron(text: str) -> str:
+    parts = _CRON_NAMES.get(text.lower(), text).split()
+    try:
+        if len(parts) != 5:
+            raise CronSimError("It does not have five fields")
+        next(CronSim(" ".join(parts), datetime(2000, 1, 1)))
+    except (CronSimError, StopIteration, ValueError) as error:
+        raise ValueError(
+            f"{text!r} is not a cron schedule. {str(error) or 'It never comes round'}. Write "
+            'minute, hour, day of month, month and day of week: "0 3 * * *" is 03:00 daily.'
+        ) from None
+    return " ".join(parts)
 
 
 class Stage(Spec):
-    name: str
-    enabled: bool = True
+    name: Name
+    enabled: bool = Field(default=True, description="If false, none of its jobs runs.")
 
 
 class Batch(Spec):
-    name: str
-    stages: Names
-    enabled: bool = True
-    select: Names = ()
-    exclude: Names = ()
-    schedule: str | None = None
-    timezone: Zone | None = None
-    on_failure: Literal["stop", "dependents", "continue"] = "stop"
+    name: Name
+    stages: Names = Field(description="The stages to run. Default: all.")
+    enabled: bool = Field(default=True, description="If false, the batch does not run.")
+    select: Names = Field(default=(), description="Only these jobs: name, raw_*, tag:ap, +name.")
+    exclude: Names = Field(default=(), description="Jobs to leave out, written as in `select`.")
+    schedule: Annotated[str, AfterValidator(_cron)] | None = Field(
+        default=None, description='Five cron fields, such as "0 3 * * *".'
+    )
+    timezone: Zone | None = Field(default=None, description="Of the schedule: Europe/London.")
+    on_failure: Annotated[
+        Literal["stop", "dependents", "continue"], BeforeValidator(lower_case)
+    ] = Field(
+        default="stop",
+        description="After a failed job: start no later stage, block its dependents, or go on.",
+    )
 
 
 class SecretStore(Spec):
-    type: Literal["env"] = "env"
+    type: Literal["env"] = Field(default="env", description="Variables, then the .env file.")
 
 
 class Settings(Spec):
     """Top-level fields of loadbook.yaml that are published with the catalog."""
 
-    mask_key: Secret = Field(default_factory=lambda: Secret(secret="LOADBOOK_MASK_KEY"))
-    lease_timeout: Duration = timedelta(seconds=60)
+    mask_key: Secret = Field(
+        default_factory=lambda: Secret(secret="LOADBOOK_MASK_KEY"),
+        description="The key with which masked columns are hashed.",
+    )
+    lease_timeout: TimeLimit = Field(
+        default=timedelta(seconds=60),
+        description="How long a silent worker keeps its table before another may take over.",
+    )
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Rules that span several fields, jobs or connections."""

@@ -1,0 +1,212 @@
+"""When jobs run: stages, dependencies and batches."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
+
+from loadbook.errors import LoadbookError, suggest
+from loadbook.spec.jobs import Load
+from loadbook.spec.project import Batch, Stage
+from loadbook.spec.reading.drafts import Draft, draft
+from loadbook.spec.reading.report import Findings
+from loadbook.spec.reading.rows import Row
+from loadbook.spec.reading.tree import Fields, Items, merged, placed
+from loadbook.spec.reading.written import TOP, Jobs, Section, is_misshapen, mapping
+from loadbook.spec.selection import matching
+
+FIRST_STAGE = "1"
+DEFAULT_BATCH = "default"
+
+
+@dataclass(frozen=True)
+class Stages:
+    by_name: dict[str, Stage]  # in running order
+    complete: bool
+
+    def name_for(self, typed: str) -> str:
+        return typed if typed in self.by_name else _as_number(typed) or typed
+
+
+def read_stages(project: Section, rows: Sequence[Row], problems: Findings) -> Stages:
+    """Also writes each row's stage as the result spells it."""
+    given = project.fields.get("stages")
+    if given:
+        stages = _listed(given, project.fields, problems)
+    else:
+        stages = _unlisted(rows, doubtful="stages" in project.doubtful)
+    for row in rows:
+        typed = row.fields.get("stage")
+        if typed is None:
+            first = next(iter(stages.by_name), FIRST_STAGE) if given else FIRST_STAGE
+            row.fields.put("stage", first, row.origin)
+        elif isinstance(typed, str):
+            row.fields["stage"] = stages.name_for(typed)
+    return stages
+
+
+def unknown_stage(name: str, stages: Stages, project: Section) -> str:
+    if project.fields.get("stages") or _as_number(name):
+        return f"There is no stage {name!r}. {suggest(name, stages.by_name)}"
+    return (
+        f"The stage {name!r} has no place in the order. List every stage in loadbook.yaml, "
+        f"as `stages: [{name}, ...]`, or use numbers."
+    )
+
+
+def _listed(given: object, project: Fields, problems: Findings) -> Stages:
+    if isinstance(given, str):
+        given = placed([given], project.at["stages"])
+    if not isinstance(given, Items):
+        message = (
+            "`stages` must be a list, in running order: [raw, {name: detail, enabled: false}]."
+        )
+        problems.add(project.at["stages"], message)
+        return Stages({}, complete=False)
+    by_name: dict[str, Stage] = {}
+    complete = True
+    for item, origin in zip(given, given.at, strict=True):
+        fields = item if isinstance(item, Fields) else placed({"name": item}, origin)
+        stage = draft(Stage, fields, origin, problems)
+        if not stage.sound("name"):
+            complete = False
+        elif by_name.setdefault(stage.spec.name, stage.spec) is not stage.spec:
+            problems.add(origin, f"The stage {stage.spec.name!r} is repeated. Remove one.")
+    return Stages(by_name, complete)
+
+
+def _unlisted(rows: Sequence[Row], *, doubtful: bool) -> Stages:
+    """Numbers order themselves, and so does a single name that every job shares."""
+    typed = {str(row.fields.get("stage") or FIRST_STAGE) for row in rows if not row.unreadable}
+    typed |= {str(row.fields["stage"]) for row in rows if row.fields.get("stage")}
+    numbers = sorted({number for name in typed if (number := _as_number(name))}, key=int)
+    names = numbers or (list(typed) if len(typed) == 1 else [] if typed else [FIRST_STAGE])
+    return Stages({name: Stage.model_construct(name=name) for name in names}, not doubtful)
+
+
+def _as_number(text: str) -> str | None:
+    number = re.fullmatch(r"(-?[0-9]{1,9})([.,]0+)?", text)
+    return str(int(number[1])) if number else None
+
+
+def check_dependencies(
+    jobs: Mapping[str, Draft[Load]], written: Jobs, stages: Stages, problems: Findings
+) -> None:
+    position = {name: number for number, name in enumerate(stages.by_name)}
+    waits_for: dict[str, list[str]] = {}
+    for name, job in jobs.items():
+        for needed in job.spec.depends_on:
+            origin = job.at("depends_on", needed)
+            if needed not in written.rows and not written.may_hold(needed):
+                renamed = [n for n, other in jobs.items() if other.spec.renamed_from == needed]
+                hint = f"It is now {renamed[0]!r}." if renamed else suggest(needed, written.rows)
+                problems.add(origin, f"It depends on {needed!r}, which is not a job. {hint}", name)
+            if needed not in jobs:
+                continue
+            mine, theirs = (position.get(one.spec.stage) for one in (job, jobs[needed]))
+            known = job.sound("stage") and jobs[needed].sound("stage")
+            if known and mine is not None and theirs is not None and theirs > mine:
+                message = (
+                    f"It depends on {needed!r}, which is in the later stage "
+                    f"{jobs[needed].spec.stage!r}. Move one of them, or remove the dependency."
+                )
+                problems.add(origin, message, name)
+            else:
+                waits_for.setdefault(name, []).append(needed)
+    for cycle in _cycles(waits_for):
+        message = f"Dependency cycle: {' -> '.join(cycle)}. Remove one of these from `depends_on`."
+        problems.add(jobs[cycle[0]].at("depends_on", cycle[1]), message, cycle[0])
+
+
+def _cycles(waits_for: dict[str, list[str]]) -> Iterator[list[str]]:
+    while True:
+        try:
+            TopologicalSorter(waits_for).prepare()
+        except CycleError as error:
+            cycle = error.args[1][::-1]
+            yield cycle
+            for name in cycle:  # so that a tangle is one problem, and other cycles are found
+                waits_for.pop(name, None)
+        else:
+            return
+
+
+def check_renames(jobs: Mapping[str, Draft[Load]], problems: Findings) -> None:
+    heirs: dict[str, str] = {}
+    for name, job in jobs.items():
+        if not (old := job.spec.renamed_from):
+            continue
+        if old in jobs:
+            message = (
+                f"`renamed_from` names {old!r}, which is still a job. Remove one or the other."
+            )
+            problems.add(job.at("renamed_from"), message, name)
+        elif (first := heirs.setdefault(old, name)) != name:
+            message = f"{first!r} is also renamed from {old!r}. Keep `renamed_from` on one of them."
+            problems.add(job.at("renamed_from"), message, name)
+
+
+def read_batches(
+    project: Section, stages: Stages, written: Jobs, problems: Findings
+) -> list[Draft[Batch]]:
+    given = mapping(project.fields, "batches", problems) or placed({DEFAULT_BATCH: {}}, TOP)
+    batches = []
+    for name, origin in given.at.items():
+        fields = merged(mapping(given, name, problems), placed({"name": name}, origin))
+        if fields.get("stages") is None:
+            fields.put("stages", list(stages.by_name), origin)
+        elif not fields["stages"]:
+            problems.add(
+                fields.at["stages"], "`stages` is empty. List some, or leave it out for all."
+            )
+        batch = draft(Batch, fields, origin, problems)
+        if batch.sound("stages") and not is_misshapen(given, name):
+            for typed in batch.spec.stages:
+                unseen = not project.fields.get("stages") and written.may_hold(typed)
+                if stages.complete and not unseen and stages.name_for(typed) not in stages.by_name:
+                    hint = suggest(typed, stages.by_name)
+                    problems.add(batch.at("stages", typed), f"There is no stage {typed!r}. {hint}")
+        batches.append(batch)
+    return batches
+
+
+def check_selections(
+    batch: Draft[Batch], jobs: Mapping[str, Draft[Load]], written: Jobs, problems: Findings
+) -> None:
+    """Against the jobs of every environment."""
+    loads = {name: job.spec for name, job in jobs.items()}
+    for field in ("select", "exclude"):
+        for selector in getattr(batch.spec, field):
+            try:
+                matching(loads, selector)
+            except LoadbookError as error:
+                fact = selector.strip("+").partition(":")[0]
+                hidden = any(not job.sound(fact, f"{fact}s") for job in jobs.values())
+                if not hidden and not written.may_hold(selector):
+                    problems.add(batch.at(field, selector), f"`{field}`: {error}")
+
+
+def settled_batch(batch: Batch, stages: Stages, jobs: Mapping[str, Load]) -> Batch:
+    """With its stages in running order, and no selector that only other environments match."""
+    wanted = {stages.name_for(typed) for typed in batch.stages}
+    select, exclude = _matched(batch.select, jobs), _matched(batch.exclude, jobs)
+    return batch.model_copy(
+        update={
+            "stages": tuple(name for name in stages.by_name if name in wanted),
+            "select": select,
+            "exclude": ("*",) if batch.select and not select else exclude,
+        }
+    )
+
+
+def _matched(selectors: Sequence[str], jobs: Mapping[str, Load]) -> tuple[str, ...]:
+    kept: list[str] = []
+    for selector in selectors:
+        try:
+            matching(jobs, selector)
+        except LoadbookError:
+            if len(alternatives := selector.split()) > 1:
+                kept += _matched(alternatives, jobs)
+        else:
+            kept.append(selector)
+    return tuple(dict.fromkeys(kept))

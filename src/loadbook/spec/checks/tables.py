@@ -1,0 +1,161 @@
+"""Where each load really lands, so that two spellings of one table are seen to be one."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from loadbook.spec.connections import (
+    TARGET_TYPES,
+    Connection,
+    DeltaConnection,
+    DuckdbConnection,
+    PostgresConnection,
+)
+from loadbook.spec.jobs import Load
+from loadbook.spec.problems import Origin
+from loadbook.spec.reading.connections import Connections
+from loadbook.spec.reading.drafts import Draft
+from loadbook.spec.reading.report import Findings
+
+Address = tuple[str, ...]  # in lower case: many disks and databases ignore it
+
+_DEFAULT_SCHEMAS = {"duckdb": "main", "postgres": "public"}
+_THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
+
+
+@dataclass(frozen=True)
+class Landing:
+    job: str
+    connection: str
+    table: str
+    origin: Origin
+    rejects: bool = False
+
+    def __str__(self) -> str:
+        holder = f"the rejected rows of {self.job!r}" if self.rejects else repr(self.job)
+        return f"{holder} ({self.origin})"
+
+
+@dataclass(frozen=True)
+class _Place:
+    kind: str
+    root: Address
+
+    def of(self, *parts: str) -> Address:
+        if len(parts) == 1 and self.kind in _DEFAULT_SCHEMAS:
+            parts = (_DEFAULT_SCHEMAS[self.kind], *parts)
+        return tuple(part.casefold() for part in (self.kind, *self.root, *parts))
+
+
+def check_tables(
+    jobs: Mapping[str, Draft[Load]], connections: Connections, folder: Path, problems: Findings
+) -> dict[Address, Landing]:
+    """Returns every table that is written."""
+    places = {  # a faulty connection is taken to be like no other
+        name: _Place(one.spec.type, (str(id(one)),) if one.faulty else _root(one.spec, folder))
+        for name, one in connections.drafts.items()
+        if one and one.spec.type in TARGET_TYPES
+    }
+    tables: dict[Address, Landing] = {}
+    for name, job in jobs.items():
+        place = places.get(job.spec.target)
+        if place is None or not job.sound("name", "target", "target_table", "renamed_from"):
+            continue
+        if not job.spec.target_table and job.spec.renamed_from in jobs:
+            continue  # reported as a rename
+        for landing in _landings(name, job):
+            address = place.of(*landing.table.split("."))
+            if message := _bad_name(landing.table, place.kind) or _clash(
+                landing, tables.setdefault(address, landing)
+            ):
+                problems.add(landing.origin, message, name)
+                if tables.get(address) is landing:
+                    del tables[address]
+                break
+            if address == _source_address(job, places):
+                message = f"This load would overwrite its own source table {job.spec.table!r}."
+                problems.add(landing.origin, f"{message} Give it another `target_table`.", name)
+    for inner, outer in _nested(tables):
+        message = (
+            f"The table {inner.table!r} would lie inside the folder of the table {outer.table!r} "
+            f"of {outer}, whose VACUUM would delete it. Give one another `target_table`."
+        )
+        problems.add(inner.origin, message, inner.job)
+    return tables
+
+
+def shared_tables(
+    mine: Mapping[Address, Landing], theirs: Mapping[Address, Landing]
+) -> Iterator[Landing]:
+    """Those of mine that are also theirs, or lie inside one of theirs, or around one."""
+    around_theirs = {outer for address in theirs for outer in _folders_around(address)}
+    for address, landing in mine.items():
+        inside = any(outer in theirs for outer in _folders_around(address))
+        if address in theirs or address in around_theirs or inside:
+            yield landing
+
+
+def _landings(name: str, job: Draft[Load]) -> Iterator[Landing]:
+    load = job.spec
+    origin = job.at("target_table" if load.target_table else "renamed_from")
+    yield Landing(name, load.target, load.lands_in, origin)
+    if load.expect.max_rejected:
+        yield Landing(name, load.target, load.rejects_land_in, origin, rejects=True)
+
+
+def _bad_name(table: str, kind: str) -> str | None:
+    parts = table.split(".")
+    if not all(part.strip() for part in parts):
+        fault = "has an empty part between its dots"
+    elif kind == "delta" and ("/" in table or "\\" in table):
+        fault = "has a slash, and a table must stay inside its lake"
+    elif kind != "delta" and len(parts) > 2:
+        fault = "has more than one dot"
+    else:
+        return None
+    return f"The target table {table!r} {fault}. Set `target_table` to `name` or `schema.name`."
+
+
+def _clash(landing: Landing, first: Landing) -> str | None:
+    if first is landing:
+        return None
+    what = "Its rejected rows land" if landing.rejects else "It lands"
+    same = (first.connection, first.table) == (landing.connection, landing.table)
+    alias = "" if same else f", as {first.table!r} on {first.connection!r}"
+    return (
+        f"{what} in the table {landing.table!r}, which is also written for {first}{alias}. "
+        "A table has one load: give one of them another `target_table`."
+    )
+
+
+def _source_address(job: Draft[Load], places: Mapping[str, _Place]) -> Address | None:
+    load, place = job.spec, places.get(job.spec.source)
+    if place is None or place.kind == "delta" or not job.sound("table", "schema"):
+        return None
+    if load.source_schema:
+        return place.of(load.source_schema, load.table)
+    return place.of(*(part.strip('"') for part in load.table.split(".", 1)))
+
+
+def _nested(tables: Mapping[Address, Landing]) -> Iterator[tuple[Landing, Landing]]:
+    for address, inner in tables.items():
+        outer = next((tables[one] for one in _folders_around(address) if one in tables), None)
+        if outer and not inner.rejects:
+            yield inner, outer
+
+
+def _folders_around(address: Address) -> list[Address]:
+    return [address[:length] for length in range(2, len(address))] if address[0] == "delta" else []
+
+
+def _root(connection: Connection, folder: Path) -> Address:
+    if isinstance(connection, PostgresConnection):
+        host = "localhost" if connection.host.lower() in _THIS_MACHINE else connection.host
+        return (host, str(connection.port or 5432), connection.database)
+    if isinstance(connection, DeltaConnection) and (bucket := connection.bucket()):
+        store = connection.endpoint or bucket.account or ""
+        return (bucket.cloud, store, bucket.name, *filter(None, bucket.folder.split("/")))
+    assert isinstance(connection, DeltaConnection | DuckdbConnection)
+    # Unlike pathlib's, these functions do not raise for a link loop or an unknown user.
+    return Path(os.path.realpath(folder / os.path.expanduser(connection.path))).parts  # noqa: PTH111

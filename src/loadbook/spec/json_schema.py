@@ -1,0 +1,133 @@
+"""A JSON Schema of loadbook.yaml and of the YAML files under jobs/, for editors."""
+
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic.json_schema import GenerateJsonSchema, models_json_schema
+
+from loadbook.spec.connections import CONNECTION_TYPES
+from loadbook.spec.files import Title
+from loadbook.spec.jobs import Load
+from loadbook.spec.patterns import PATTERN_GROUP, PATTERN_NEEDS, SOURCE_GROUP, plugin_names
+from loadbook.spec.project import Batch, SecretStore, Settings, Stage
+from loadbook.spec.reading.connections import CONTROL_TYPES
+from loadbook.spec.reading.job_tables import JobTable
+from loadbook.spec.values import SCALAR
+
+Schema = dict[str, Any]
+
+
+class _AsTyped(GenerateJsonSchema):
+    def str_schema(self, schema: Any) -> Schema:
+        return {**super().str_schema(schema), **SCALAR}
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def json_schema() -> Schema:
+    """Defaults and environments can supply any field, so few are required: `validate` knows."""
+    models: list[type[BaseModel]] = [Load, Batch, Stage, SecretStore, Settings, Title, JobTable]
+    models += CONNECTION_TYPES.values()
+    _, generated = models_json_schema(
+        [(model, "validation") for model in models], schema_generator=_AsTyped
+    )
+    definitions = generated["$defs"]
+    for name, definition in definitions.items():
+        if name not in ("Secret", "Stage", "JobTable"):
+            _allow_leaving_out(definition)
+    for name in ("Load", "Batch"):
+        del definitions[name]["properties"]["name"]
+    patterns = [*PATTERN_NEEDS, *sorted(plugin_names(PATTERN_GROUP)), None]
+    definitions["Load"]["properties"]["pattern"]["anyOf"] = [{"enum": patterns}]
+    definitions["Connection"] = _connection()
+    shared = {**_overridable(), **definitions.pop("Settings")["properties"]}
+    protected = {"type": "boolean", "description": "Only `apply` publishes specs here."}
+    definitions["Environment"] = _section({"protected": protected, **shared})
+    environments = _named("Environment", "Overrides, merged by key. The default is dev.")
+    title = definitions.pop("Title")["properties"]
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "loadbook.yaml, or a job file",
+        **_section({**title, **shared, "environments": environments}),
+        "$defs": definitions,
+    }
+
+
+def _allow_leaving_out(definition: Schema) -> None:
+    definition.pop("required", None)
+    definition["type"] = ["object", "null"]
+    for name, field in definition["properties"].items():
+        field.pop("discriminator", None)
+        notes = {key: field.pop(key) for key in ("description", "default") if key in field}
+        forms = field.get("anyOf", [field])
+        for form in forms:
+            if "oneOf" in form:  # without its `type`, an override may fit several
+                form["anyOf"] = form.pop("oneOf")
+                form.pop("discriminator", None)
+        null = [] if {"type": "null"} in forms else [{"type": "null"}]
+        definition["properties"][name] = {**notes, "anyOf": [*forms, *null]}
+
+
+def _connection() -> Schema:
+    kinds = [*CONNECTION_TYPES, *sorted(plugin_names(SOURCE_GROUP))]
+    return {
+        "type": ["object", "null"],
+        "properties": {
+            "type": {"enum": kinds},
+            "password": {"anyOf": [_ref("Secret"), {"type": "null"}]},
+        },
+        "allOf": [
+            {
+                "if": {"properties": {"type": {"const": kind}}, "required": ["type"]},
+                "then": _ref(model.__name__),
+            }
+            for kind, model in CONNECTION_TYPES.items()
+        ],
+    }
+
+
+def _overridable() -> Schema:
+    return {
+        "control": {
+            "description": "Where the catalog and the runs are kept.",
+            **_ref("Connection"),
+            "properties": {"type": {"enum": list(CONTROL_TYPES)}},
+        },
+        "secrets": {"description": "Where secrets' values come from.", **_ref("SecretStore")},
+        "connections": _named("Connection", "Sources and targets, by name."),
+        "stages": {
+            "description": "In running order. Numbered stages need no list.",
+            "type": ["array", "string", "null"],
+            "items": {"anyOf": [SCALAR, _ref("Stage")]},
+        },
+        "batches": _named("Batch", "What runs together. Default: one batch with every stage."),
+        "job_tables": {
+            "description": "Database tables whose rows are loads.",
+            "type": ["array", "null"],
+            "items": _ref("JobTable"),
+        },
+        "defaults": {"description": "Fields for the loads that do not give them.", **_ref("Load")},
+        "loads": _named("Load", "Loads, by name."),
+    }
+
+
+def _section(properties: Schema) -> Schema:
+    return {
+        "type": ["object", "null"],
+        "properties": properties,
+        "patternProperties": {"^(x-|_)": {"description": "Ignored: a place for YAML anchors."}},
+        "additionalProperties": False,
+    }
+
+
+def _named(definition: str, description: str) -> Schema:
+    return {
+        "description": description,
+        "type": ["object", "null"],
+        "additionalProperties": _ref(definition),
+    }
+
+
+def _ref(definition: str) -> Schema:
+    return {"$ref": f"#/$defs/{definition}"}

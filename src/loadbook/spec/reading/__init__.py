@@ -1,0 +1,1 @@
+"""From files and rows to drafts of the models, with the line of every field."""

@@ -1,0 +1,131 @@
+"""Give each written job its defaults, its environment's overrides, and what can be inferred."""
+
+from collections.abc import Callable, Collection, Iterable
+
+from loadbook.errors import suggest
+from loadbook.spec.connections import TARGET_TYPES
+from loadbook.spec.jobs import Load, as_masks
+from loadbook.spec.patterns import NEVER_MERGE, WHOLE_READS
+from loadbook.spec.reading.connections import Connections
+from loadbook.spec.reading.drafts import Draft, draft
+from loadbook.spec.reading.environments import Environment
+from loadbook.spec.reading.refusals import meant_fields
+from loadbook.spec.reading.report import Findings
+from loadbook.spec.reading.rows import EVERY_FIELD, Row
+from loadbook.spec.reading.tree import Fields, merged, placed
+from loadbook.spec.reading.written import TOP, Jobs, mapping
+
+WINDOW_FIELDS = ("lookback", "start_at", "deletes_every")
+ROLES: dict[str, Callable[[str], bool]] = {
+    "source": lambda kind: kind != "delta",
+    "target": lambda kind: kind in TARGET_TYPES,
+}
+_NEVER_DEFAULTS = ("name", "renamed_from")
+
+
+def resolve_rows(jobs: Jobs, environment: Environment, problems: Findings) -> list[Row]:
+    """Later ones win: the project's defaults, the file's, the environment's, the job's own
+    fields, and the environment's fields for that job."""
+    project = mapping(environment.project.fields, "defaults", problems)
+    imposed = mapping(environment.overrides, "defaults", problems)
+    for defaults in (project, *jobs.defaults, imposed):
+        _check_defaults(defaults, problems)
+    overrides = mapping(environment.overrides, "loads", problems)
+    for name in overrides:
+        if name not in jobs.rows and not jobs.may_hold(name):
+            message = f"There is no job {name!r} to override. {suggest(name, jobs.rows)}"
+            problems.add(overrides.at[name], message)
+    shared: dict[int, Fields] = {}  # per file
+    rows = []
+    for row in (*jobs.rows.values(), *jobs.repeats):
+        key = id(row.defaults) if row.defaults else 0
+        if key not in shared:
+            shared[key] = _layered([project, row.defaults, imposed]).without(_NEVER_DEFAULTS)
+        own = _layered([row.fields, mapping(overrides, row.name, problems, job=row.name)])
+        fields = merged(_applicable(shared[key], own), own)
+        if fields.get("name", row.name) != row.name:
+            message = "A load is named by its key under `loads:`. Remove `name`."
+            problems.add(fields.at["name"], message, row.name)
+        fields.put("name", row.name, row.origin)
+        unreadable = row.unreadable
+        if "defaults" in environment.project.doubtful:
+            unreadable |= EVERY_FIELD - fields.keys()
+        rows.append(Row(row.name, row.origin, fields, unreadable=unreadable))
+    return rows
+
+
+def draft_load(row: Row, connections: Connections, problems: Findings) -> Draft[Load]:
+    reported = set(row.unreadable)
+    absent = [role for role in ROLES if row.fields.get(role) is None and role not in reported]
+    for role in absent:
+        choices = _choices(role, row.fields, connections)
+        if choices and len(choices) == 1:
+            row.fields.put(role, choices[0], row.origin)
+            continue
+        if choices is not None and role not in _misspelt(row.fields):
+            problems.add(row.origin, _not_inferred(role, choices), row.name)
+        reported.add(role)
+    return draft(Load, row.fields, row.origin, problems, job=row.name, reported=reported)
+
+
+def _misspelt(fields: Fields) -> set[str]:
+    unknown = fields.keys() - EVERY_FIELD - {"name"}
+    return {meant for name in unknown for meant in meant_fields(name, sorted(EVERY_FIELD))}
+
+
+def _check_defaults(defaults: Fields, problems: Findings) -> None:
+    """By themselves too, since no job may use them yet."""
+    for name in defaults.only(_NEVER_DEFAULTS):
+        problems.add(defaults.at[name], f"`{name}` cannot have a default. Give it on the load.")
+    if defaults:
+        draft(Load, _layered([defaults]).without(_NEVER_DEFAULTS), TOP, problems, partial=True)
+
+
+def _layered(layers: Iterable[Fields]) -> Fields:
+    result = Fields()
+    for layer in filter(None, layers):
+        masks = as_masks(layer.get("mask"))
+        if isinstance(masks, dict) and not isinstance(layer["mask"], Fields):
+            # As a mapping, so that a job's list adds to the default masks and lifts none.
+            layer = merged(layer.without(["mask"]), placed({"mask": masks}, layer.at["mask"]))
+        result = merged(result, layer)
+    return result
+
+
+def _applicable(defaults: Fields, own: Fields) -> Fields:
+    """Without the defaults that this load's pattern has no use for."""
+
+    def given(name: str) -> object:
+        return own.get(name, defaults.get(name))
+
+    pattern = str(given("pattern"))
+    unused: list[str] = []
+    if pattern in WHOLE_READS:
+        unused.append("watermark")
+    if pattern in WHOLE_READS or not given("pattern") or not given("watermark"):
+        unused += WINDOW_FIELDS
+    if pattern in NEVER_MERGE or not given("pattern"):
+        unused += ["deletes", "deletes_every"]
+    return defaults.without(unused)
+
+
+def _choices(role: str, fields: Fields, connections: Connections) -> list[str] | None:
+    """The connections that could fill an omitted role. None if other faults hide the answer."""
+    kinds = {name: one.spec.type for name, one in connections.drafts.items() if one}
+    if not connections.complete or len(kinds) < len(connections.drafts):
+        return None
+    other_role = "target" if role == "source" else "source"
+    others = [name for name, kind in kinds.items() if ROLES[other_role](kind)]
+    other = fields.get(other_role) or (others[0] if len(others) == 1 else None)
+    if other is not None and str(other) not in kinds:
+        return None
+    return [name for name, kind in kinds.items() if ROLES[role](kind) and name != other]
+
+
+def _not_inferred(role: str, choices: Collection[str]) -> str:
+    if not choices:
+        return f"`{role}` is missing, and no connection is left to be one. Add it to `connections`."
+    return (
+        f"`{role}` is missing, and could be any of: {', '.join(choices)}. "
+        "Name one here, or under `defaults`."
+    )

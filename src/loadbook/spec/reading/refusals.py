@@ -1,0 +1,51 @@
+"""Names that loadbook knows and does not take, each with its reason."""
+
+from loadbook.errors import nearest, suggest
+
+_WAYS_OUT = "A spec states facts: put logic in a new pattern, or in a task."
+_LOGIC = ("custom_sql", "transform_sql", "skip_if", "condition", "steps", "query", "sql", "where")
+_NOT_BUILT = ("endpoint", "files", "format", "tasks", "alerts")
+_OTHER_NAMES = {
+    "jobs": "loads",
+    "tables": "loads",
+    "primary_key": "keys",
+    "unique_key": "keys",
+    "cursor": "watermark",
+    "destination": "target",
+    "mode": "pattern",
+    "cron": "schedule",
+    "username": "user",
+    "server": "host",
+    "db": "database",
+    "dbname": "database",
+    "source_table": "table",
+    "source_schema": "schema",
+}
+
+LATER_CONNECTION_TYPES = ("rest", "files", "smtp")
+LATER_SECRET_STORES = ("files", "key_vault", "databricks")
+TEMPLATE = f"holds a {{{{ template }}}}, which would make the spec a program. {_WAYS_OUT}"
+
+
+def not_built(what: str) -> str:
+    return f"{what} is not in this version of loadbook."
+
+
+def unknown_field(name: str, known: list[str], *, of_load: bool = False) -> str:
+    if name in _NOT_BUILT:
+        return f"{not_built(f'`{name}`')} It loads database tables: remove `{name}`."
+    if name in _LOGIC and of_load:
+        return f"`{name}` would make the spec a program. {_WAYS_OUT}"
+    if ":" in name:  # what follows the colon may be a password
+        return f"Put a space after the colon in `{name.partition(':')[0]}:`."
+    usual = _OTHER_NAMES.get(name, name)
+    hint = f"Did you mean {usual!r}?" if usual in known else suggest(name, known)
+    return f"Unknown field {name!r}. {hint}"
+
+
+def meant_fields(name: str, known: list[str]) -> list[str]:
+    """The fields that an unknown one probably stands for, whose absence is then no news."""
+    if name in ("endpoint", "files", "custom_sql", "query", "sql"):
+        return ["table"]
+    name = name.partition(":")[0]
+    return [_OTHER_NAMES[name]] if name in _OTHER_NAMES else nearest(name, known)[:1]
