@@ -19,6 +19,7 @@ MAX_JOB_ROWS = 100_000
 # type: (module under sources.sql, its Dialect class, the extra that brings its driver)
 DIALECTS: dict[str, tuple[str, str, str | None]] = {
     "sqlite": ("sqlite", "Sqlite", None),
+    "postgres": ("postgres", "Postgres", "postgres"),
 }
 
 

@@ -35,10 +35,10 @@ TYPES = TypeTable(
     ),
     TypeRule(("any other, or none",), TEXT, "arrives as text, since it may hold any type"),
     notes=(
-        "The declared type decides, never the values. A value that does not fit it, such as `'n/a'` "
-        "or `4.5` in an `INTEGER` column, rejects its row; `cast: {column: string}` keeps them all. "
-        "A blob or invalid UTF-8 in a text column stops the load; `cast: {column: binary}` keeps "
-        "every byte. A view's computed columns have no declared type."
+        "A value that does not fit the declared type, such as `'n/a'` or `4.5` in an `INTEGER` "
+        "column, rejects its row; `cast: {column: string}` keeps them all. A blob or invalid UTF-8 "
+        "in a text column stops the load; `cast: {column: binary}` keeps every byte. A view's "
+        "computed columns have no declared type."
     ),
 )
 _BY_AFFINITY = (

@@ -28,7 +28,7 @@ class TypeRule:
 class TypeTable:
     title: str
     rules: tuple[TypeRule, ...]
-    other: TypeRule = TypeRule(("any other",), TEXT, OWN_TEXT)  # noqa: RUF009
+    other: TypeRule = TypeRule(("any other",), TEXT, OWN_TEXT)
     notes: str = ""  # Markdown, to follow the table
 
     def find(self, base: str) -> TypeRule:

@@ -1,0 +1,170 @@
+"""A PostgreSQL connection through ADBC, which turns COPY's binary stream straight into Arrow."""
+
+import re
+import threading
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import timedelta, timezone, tzinfo
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import adbc_driver_manager as adbc
+import adbc_driver_postgresql
+import pyarrow as pa
+
+# pyarrow's own reader drops the SQLSTATE of an error that comes in mid-stream.
+from adbc_driver_manager._reader import AdbcRecordBatchReader
+
+from loadbook.model.source import Chunk
+from loadbook.sources.sql.dialect import Fault, Query
+from loadbook.sources.sql.postgres_types import finish
+from loadbook.sources.sql.rows import CHUNK_BYTES
+
+APPLICATION = "loadbook reader"
+CONNECT_DEFAULTS = {
+    "application_name": APPLICATION,
+    "connect_timeout": "15",
+    "keepalives_idle": "60",
+    "keepalives_interval": "10",
+    "keepalives_count": "6",
+}
+# lc_monetary is left alone: it decides where the point stands in a stored amount.
+_SETTINGS = {
+    "TimeZone": "UTC",
+    "DateStyle": "ISO",
+    "IntervalStyle": "postgres",
+    "bytea_output": "hex",
+    "extra_float_digits": "3",
+    "standard_conforming_strings": "on",
+    "default_transaction_read_only": "on",
+    # Stricter levels take their snapshot before waiting for a lock, and then see a table that
+    # was truncated and refilled meanwhile as empty.
+    "default_transaction_isolation": "read committed",
+    "idle_in_transaction_session_timeout": "0",
+    "jit": "off",
+}
+_OPTION = adbc_driver_postgresql.StatementOptions
+
+
+class PostgresSession:
+    def __init__(self, parameters: Mapping[str, str]) -> None:
+        self._running: adbc.AdbcStatement | None = None
+        self._lock = threading.Lock()
+        with ExitStack() as opened:
+            database = opened.enter_context(adbc_driver_postgresql.connect(_conninfo(parameters)))
+            self._connection = opened.enter_context(adbc.AdbcConnection(database))
+            ((zone, offset, self.version),) = self.rows(
+                "SELECT current_setting('TimeZone'), extract(timezone FROM now())::integer,"
+                " current_setting('server_version_num')::integer"
+            )
+            self.zone = _zone(zone, offset)
+            settings = (f"set_config('{k}', '{v}', false)" for k, v in _SETTINGS.items())
+            self.rows(f"SELECT {', '.join(settings)}")
+            self._opened = opened.pop_all()
+
+    def execute(self, sql: str) -> None:
+        with self._statement(sql) as statement:
+            statement.execute_update()
+
+    def rows(self, sql: str) -> list[tuple[Any, ...]]:
+        with self._statement(sql) as statement:
+            statement.set_options(**{_OPTION.USE_COPY.value: "false"})
+            with _reader(statement) as reader:
+                columns = reader.read_all().columns
+        return list(zip(*(column.to_pylist() for column in columns), strict=True))
+
+    def chunks(self, query: Query) -> Generator[Chunk, None, None]:
+        with self._statement(query.sql) as statement:
+            statement.set_options(**{_OPTION.BATCH_SIZE_HINT_BYTES.value: str(CHUNK_BYTES)})
+            with _reader(statement) as reader:
+                for batch in reader:
+                    if len(batch):
+                        yield finish(batch, query)
+
+    def interrupt(self) -> None:
+        with self._lock:
+            if self._running:
+                self._running.cancel()
+
+    def close(self) -> None:
+        self._opened.close()
+
+    @contextmanager
+    def _statement(self, sql: str) -> Iterator[adbc.AdbcStatement]:
+        with adbc.AdbcStatement(self._connection) as statement:
+            statement.set_sql_query(sql)
+            self._running = statement
+            try:
+                yield statement
+            finally:
+                with self._lock:
+                    self._running = None
+
+
+@contextmanager
+def _reader(statement: adbc.AdbcStatement) -> Iterator[pa.RecordBatchReader]:
+    stream, _ = statement.execute_query()
+    reader = AdbcRecordBatchReader._import_from_c(stream.address)
+    try:
+        yield reader
+    finally:
+        reader.close()
+
+
+def _conninfo(parameters: Mapping[str, str]) -> str:
+    escaped = (re.sub(r"(['\\])", r"\\\1", value) for value in parameters.values())
+    return " ".join(f"{key}='{value}'" for key, value in zip(parameters, escaped, strict=True))
+
+
+def _zone(name: str, offset_seconds: int) -> tzinfo:
+    with suppress(KeyError, ValueError, OSError):
+        return ZoneInfo(name)
+    return timezone(timedelta(seconds=offset_seconds))
+
+
+_AGAIN = "Try again."
+# By the start of the SQLSTATE; the first that fits.
+_BY_STATE = {
+    "08": (_AGAIN, True),
+    "40": (_AGAIN, True),
+    "53300": ("Lower max_parallel, or try again.", True),
+    "53": ("The server is short of memory or disk. Try again.", True),
+    "55P03": ("Another session has locked the table. Try again.", True),
+    "57014": ("Try again. If the server's statement_timeout ended it, raise that.", True),
+    "57": (_AGAIN, True),
+    "58": (_AGAIN, True),
+    "72": (_AGAIN, True),
+    "42P01": ("The table was dropped or renamed during the load. Run again.", True),
+    "42703": ("The table's columns changed during the load. Run again.", True),
+    "42501": ("Grant this user USAGE on the schema and SELECT on the table.", False),
+    "42883": ("A watermark or partition column must be of a type that can be ordered.", False),
+    "22021": ("Mend the text in the source, or leave its column out with `drop`.", False),
+}
+# Errors in connecting, and a broken connection, have no SQLSTATE.
+_BY_WORDS = {
+    "password|authentication|role .* does not exist|not permitted to log in": (
+        "Check the connection's user, and the secret that its password names.",
+        False,
+    ),
+    "database .* does not exist": ("Check the connection's database.", False),
+    "pg_hba.conf|permission denied": ("Ask the server's owner to let this user in.", False),
+    "invalid .*(option|value)": ("Check the connection's options, which are libpq's.", False),
+    "too many|connection slots": ("Lower max_parallel, or try again.", True),
+    "could not translate host name(?!.*Temporary)": ("Check the connection's host.", False),
+    "certificate|not support SSL": ("Check sslmode and sslrootcert under options.", False),
+}
+
+
+def explain(error: Exception) -> Fault | None:
+    if not isinstance(error, adbc.Error | OSError):
+        return None
+    cause = re.sub(r"(?s)^.*?\[libpq\] |\.? SQLSTATE: \w+$", "", str(error))
+    cause = re.sub(r"(?s)^[^\n]*?ERROR: +|\s*(Query was:|\nLINE \d+:).*", "", cause)
+    if state := getattr(error, "sqlstate", None):
+        fits = (advice for start, advice in _BY_STATE.items() if state.startswith(start))
+        fix, passing = next(fits, ("Check that this user can query it in psql.", False))
+        if "snapshot" in cause and state in ("22023", "42704"):
+            fix, passing = "The session that held the snapshot has ended. Run again.", True
+        return Fault(cause, fix, passing)
+    fits = (advice for words, advice in _BY_WORDS.items() if re.search(words, cause))
+    return Fault(cause, *next(fits, ("Check host and port, and that the server is up.", True)))
