@@ -24,6 +24,7 @@ class LoadedColumn:
 
     source: str
     name: str
+    type: str  # as the source and the rules last made it; the target's may be wider
     cast: str | None = None
     mask: str | None = None  # "null", or "hash:" and a short digest that tells keys apart
     zone: str | None = None  # in which its zoneless timestamps were read

@@ -1,0 +1,37 @@
+"""The closed dictionary of load patterns, and those that other packages add to it."""
+
+from importlib.metadata import entry_points
+
+from loadbook.errors import LoadbookError, suggest
+from loadbook.model.writes import Decision, Pattern
+from loadbook.patterns import (
+    append,
+    full_reload,
+    incremental_by_watermark,
+    scd2_merge,
+    snapshot_merge,
+)
+from loadbook.spec.jobs import Load
+
+PATTERNS: dict[str, Pattern] = {
+    "full_reload": full_reload.PATTERN,
+    "append": append.PATTERN,
+    "incremental_by_watermark": incremental_by_watermark.PATTERN,
+    "snapshot_merge": snapshot_merge.PATTERN,
+    "scd2_merge": scd2_merge.PATTERN,
+}
+
+
+def decide(load: Load) -> Decision:
+    return (PATTERNS.get(load.pattern) or _plugged_in(load.pattern)).decide(load)
+
+
+def _plugged_in(name: str) -> Pattern:
+    installed = entry_points(group="loadbook.patterns")
+    if name not in installed.names:
+        raise LoadbookError(
+            f"The pattern {name!r} is not installed here. Install the package that adds it. "
+            + suggest(name, [*PATTERNS, *installed.names])
+        )
+    pattern: Pattern = installed[name].load()
+    return pattern

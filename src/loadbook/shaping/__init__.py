@@ -1,0 +1,1 @@
+"""Types, names, column rules and drift: pure functions on record batches."""

@@ -1,0 +1,136 @@
+"""A private DuckDB with a memory limit, holding the rows of one comparison.
+
+`incoming` is every row read. `fresh` has a narrow row for each one still in play, and `adds`
+names those that the target is to get."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from loadbook.compare.spool import alias
+from loadbook.errors import LoadbookError
+from loadbook.model.cancel import Cancel
+
+MEMORY_LIMIT = "256MB"
+_BATCH_ROWS = 1 << 15
+
+
+@dataclass(frozen=True)
+class Workspace:
+    db: duckdb.DuckDBPyConnection
+    schema: pa.Schema
+    folder: Path
+
+    def aliases(self, names: Iterable[str]) -> list[str]:
+        return [alias(self.schema, name) for name in names]
+
+    def run(self, sql: str) -> None:
+        self.db.execute(sql)
+
+    def row(self, sql: str) -> tuple[Any, ...]:
+        return self.db.execute(sql).fetchall()[0]
+
+    def count(self, rows: str) -> int:
+        return int(self.row(f"SELECT count(*) FROM {rows}")[0])
+
+    def stream(self, sql: str, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+        for batch in self.db.execute(sql).to_arrow_reader(_BATCH_ROWS):
+            columns = [column.cast(field.type) for column, field in zip(batch, schema, strict=True)]
+            yield pa.RecordBatch.from_arrays(columns, schema=schema)
+
+    def view(self, name: str, files: Sequence[Path], empty: pa.Schema) -> None:
+        if not files:
+            self.db.register(name, empty.empty_table())
+            return
+        # DuckDB reads a path as a pattern, and a folder named `a=b` as a column.
+        paths = [re.sub(r"([*?\[])", r"[\1]", str(file)) for file in files]
+        self.db.read_parquet(paths, hive_partitioning=False).create_view(name)
+
+    @contextmanager
+    def feeding(self, names: Sequence[str], batches: Iterable[pa.RecordBatch]) -> Iterator[None]:
+        """Let one query read a target's scan of these columns as `scanned`."""
+        fields = [(alias(self.schema, name), self.schema.field(name).type) for name in names]
+        schema = pa.schema([*fields, ("place", pa.int64())])
+        failures: list[BaseException] = []
+
+        def renamed() -> Iterator[pa.RecordBatch]:
+            try:
+                for batch in batches:
+                    yield pa.RecordBatch.from_arrays(batch.columns, schema=schema)
+            except BaseException as error:  # DuckDB would keep only its text
+                failures.append(error)
+
+        self.db.register("scanned", _Stream(pa.RecordBatchReader.from_batches(schema, renamed())))
+        yield
+        self.db.unregister("scanned")
+        if failures:
+            raise failures[0]
+
+    def differ(self, names: Iterable[str], one: str, other: str) -> str:
+        """SQL that is true where two rows differ. NaN equals NaN; zero and minus zero differ."""
+        tests = ["false"]
+        for name in names:
+            a, b = (f"{side}.{alias(self.schema, name)}" for side in (one, other))
+            tests.append(f"{a} IS DISTINCT FROM {b}")
+            if pa.types.is_floating(self.schema.field(name).type):
+                tests.append(f"coalesce({a} = 0 AND signbit({a}) <> signbit({b}), false)")
+        return f"list_bool_or([{', '.join(tests)}])"  # flat, for tables of a thousand columns
+
+
+@dataclass(frozen=True)
+class _Stream:
+    """Hides that this is a pyarrow reader, which DuckDB would let read ahead without bound."""
+
+    reader: pa.RecordBatchReader
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self.reader.__arrow_c_stream__(requested_schema)
+
+    def __arrow_c_schema__(self) -> object:
+        return self.reader.schema.__arrow_c_schema__()
+
+
+@contextmanager
+def workspace(
+    schema: pa.Schema, incoming: Sequence[Path], folder: Path, cancel: Cancel
+) -> Iterator[Workspace]:
+    config: dict[str, Any] = {
+        "memory_limit": MEMORY_LIMIT,
+        "temp_directory": str(folder / "spill"),
+        "threads": 2,
+        "autoinstall_known_extensions": False,
+        "autoload_known_extensions": False,
+        "preserve_insertion_order": False,
+        # It takes a scan for one row and would build its hash table on it. Our joins are written
+        # with the side to build on at the right.
+        "disabled_optimizers": "join_order,build_side_probe_side",
+    }
+    try:
+        with duckdb.connect(config=config) as db, cancel.ends(db.interrupt):
+            space = Workspace(db, schema, folder)
+            extras = [("id", pa.int64()), ("seq", pa.int8()), ("flagged", pa.bool_())]
+            space.view("incoming", incoming, pa.schema([*positional(schema), *extras]))
+            yield space
+    except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
+        raise LoadbookError(
+            f"Comparing rows ran out of room in {folder.parent} ({str(error).splitlines()[0]}). "
+            "Free some space on that disk, then run again."
+        ) from None
+
+
+def positional(schema: pa.Schema) -> pa.Schema:
+    return pa.schema((f"c{index}", field.type) for index, field in enumerate(schema))
+
+
+def listed(columns: Iterable[str], table: str = "") -> str:
+    return ", ".join(f"{table}.{column}" if table else column for column in columns)
+
+
+def same(columns: Iterable[str], one: str, other: str, operator: str = "=") -> str:
+    return " AND ".join(f"{one}.{column} {operator} {other}.{column}" for column in columns)

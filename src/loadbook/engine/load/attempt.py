@@ -1,0 +1,141 @@
+"""An attempt starts from the receipt: heal the ledger, fence the last holder, then load."""
+
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from loadbook.engine.load.course import check_owner, set_course
+from loadbook.engine.load.loading import Loading, live_rows
+from loadbook.engine.load.ports import Ports
+from loadbook.errors import CommitRefused, LoadbookError
+from loadbook.model.attempt import Attempt, Outcome, Supervisor
+from loadbook.model.cancel import Cancel
+from loadbook.model.counts import Counts
+from loadbook.model.receipt import Receipt
+from loadbook.model.target import Change, Opening, Table
+from loadbook.shaping.names import target_names
+from loadbook.spec.jobs import Load
+
+_TRIES = 3  # a refused commit is never replayed: the load starts again from the receipt
+
+
+def run_load(
+    load: Load, attempt: Attempt, ports: Ports, supervisor: Supervisor, cancel: Cancel
+) -> Outcome:
+    def work(table: Table, opening: Opening, was_done: bool) -> Outcome:
+        receipt = table.receipt
+        if was_done and receipt and not receipt.doubt:
+            supervisor.note("info", "An earlier attempt had committed this load before it ended.")
+            return Outcome(Counts(), receipt.watermark, receipt.watermark)
+        course = set_course(
+            load,
+            ports.source.describe(load),
+            ports.source_connection,
+            ports.surroundings(load),
+            table.schema,
+            receipt,
+        )
+        return Loading(course, table, opening, attempt, ports, supervisor).run()
+
+    return _on_table(load, attempt, ports, supervisor, cancel, work)
+
+
+def reset_load(
+    load: Load, attempt: Attempt, ports: Ports, supervisor: Supervisor, cancel: Cancel
+) -> Outcome:
+    """Forget the position, and any doubt. The rows stay, and the next run compares them all."""
+
+    def work(table: Table, opening: Opening, was_done: bool) -> Outcome:
+        receipt = table.receipt
+        if receipt is None:
+            supervisor.note("info", "Nothing has been loaded, so there is no position to forget.")
+            return Outcome(Counts())
+        forgetful = replace(
+            receipt,
+            attempt=attempt.id,
+            counts=Counts(),
+            live_rows=live_rows(table),
+            watermark_from=receipt.watermark,
+            watermark=None,
+            fingerprint="",
+            boundary=None,
+            doubt=None,
+        )
+        _commit_receipt(table, forgetful, supervisor)
+        return Outcome(Counts(), receipt.watermark, None, committed=True)
+
+    return _on_table(load, attempt, ports, supervisor, cancel, work)
+
+
+def opening_for(load: Load, ports: Ports, attempt: str, scratch: Path, cancel: Cancel) -> Opening:
+    names = target_names(load.target_partitions, load.rename, {}, ports.target.capabilities)
+    partitions = tuple(names[column] for column in load.target_partitions)
+    return Opening(load.lands_in, attempt, scratch, cancel, partitions)
+
+
+def _on_table(
+    load: Load,
+    attempt: Attempt,
+    ports: Ports,
+    supervisor: Supervisor,
+    cancel: Cancel,
+    work: Callable[[Table, Opening, bool], Outcome],
+) -> Outcome:
+    was_done = fenced = False
+    tries = 0
+    while True:
+        tries += 1
+        try:
+            with _scratch(ports.scratch, attempt.id) as scratch:
+                opening = opening_for(load, ports, attempt.id, scratch, cancel)
+                with ports.target.open(opening) as table:
+                    receipt = table.receipt
+                    has_rows = receipt is None and table.count() > 0
+                    check_owner(
+                        load.lands_in, receipt, has_rows, attempt.project, attempt.environment
+                    )
+                    was_done = (receipt is not None and supervisor.heal(receipt)) or was_done
+                    if attempt.taken_from and receipt and not fenced:
+                        _commit_receipt(table, receipt, supervisor)
+                        fenced = True
+                    outcome = work(table, opening, was_done)
+                    if attempt.taken_from:
+                        _sweep(table, ports.scratch, attempt.taken_from, receipt)
+                    return outcome
+        except CommitRefused as refusal:
+            if tries == _TRIES:
+                raise
+            supervisor.check_lease()
+            supervisor.note("info", f"{refusal} Starting again from the table's receipt.")
+
+
+def _commit_receipt(table: Table, receipt: Receipt, supervisor: Supervisor) -> None:
+    """An empty commit. A holder that had only stalled finds its own commit refused after it."""
+    following = replace(receipt, sequence=receipt.sequence + 1)
+    table.commit(Change(table.schema), following, supervisor.check_lease)
+
+
+def _sweep(table: Table, scratch: Path, attempt: str, found: Receipt | None) -> None:
+    """Only after a commit of ours: until then, that attempt might still commit its files."""
+    if table.receipt and not (found and found.attempt == attempt):
+        table.sweep(attempt)
+    for folder in scratch.glob(f"{attempt}-*"):
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def _scratch(parent: Path, attempt: str) -> Iterator[Path]:
+    try:
+        parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory("", f"{attempt}-", parent, True) as folder:
+            yield Path(folder)
+    except OSError as error:
+        if error.errno is None:
+            raise
+        raise LoadbookError(
+            f"Cannot use the working folder {parent}: {error.strerror}. Free some space on that "
+            "disk, or let this user write there."
+        ) from None

@@ -1,0 +1,274 @@
+"""One pass from an open table's receipt to its commit."""
+
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+
+from loadbook.engine.load.boundary import digest
+from loadbook.engine.load.course import Course
+from loadbook.engine.load.expectations import check_size
+from loadbook.engine.load.ports import Ports
+from loadbook.engine.load.reading import Read, Reader
+from loadbook.model.attempt import Attempt, Outcome, Supervisor
+from loadbook.model.counts import Counts
+from loadbook.model.receipt import Receipt, Watermark
+from loadbook.model.target import (
+    CURRENT,
+    DELETED_AT,
+    LOADED_AT,
+    RUN,
+    VALID_FROM,
+    VALID_TO,
+    Change,
+    Opening,
+    Scope,
+    Table,
+)
+from loadbook.model.writes import Append, Replace
+from loadbook.shaping.rewrite import rewritten
+from loadbook.shaping.shape import Shaper
+
+_WORTH_A_COMMIT = 10_000  # unchanged rows that a higher watermark would save reading again
+
+
+@dataclass(frozen=True)
+class _Planned:
+    change: Change
+    counts: Counts
+    live_change: int
+    repeats: bool = False
+
+
+@dataclass
+class Loading:
+    course: Course
+    table: Table
+    opening: Opening
+    attempt: Attempt
+    ports: Ports
+    supervisor: Supervisor
+
+    def run(self) -> Outcome:
+        course, table = self.course, self.table
+        for line in course.layout.drift:
+            self.supervisor.note("drift", line)
+        if course.starts_over:
+            self.supervisor.note("info", f"Reading from the start: {course.starts_over}.")
+        reader = Reader(
+            course,
+            self.shaper,
+            self.ports.source,
+            self.supervisor,
+            self.opening.cancel,
+            self.opening.scratch,
+        )
+        before = live_rows(table)
+        read = reader.rows(table, compares=self._compares or bool(course.layout.rewrite))
+        present, scanned = self._present_keys(reader, read)
+        planned = self._plan(read, present)
+        counts = read.counts + planned.counts
+        assert counts.adds_up, counts
+
+        replaces = isinstance(course.write, Replace)
+        after = planned.live_change + (0 if replaces else before)
+        appends_all = isinstance(course.write, Append) and not course.by_watermark
+        sizes = (0, read.kept) if appends_all else (before, after)
+        check_size(course.load.expect, *sizes)
+        if before and not after:
+            self.supervisor.note(
+                "warning",
+                f"The source has no rows left, so the target's {before:,} are gone too. To stop "
+                "at an empty source, set `expect: {min_rows: 1}`.",
+            )
+
+        receipt = self._receipt(read, counts, after, planned.repeats)
+        self._keep_rejects(read, receipt)
+        commits = self._worth_committing(planned.change, receipt)
+        if commits:
+            table.commit(planned.change, receipt, self._recheck)
+        now = receipt.watermark if commits else self._stored_watermark
+        return Outcome(counts, self._stored_watermark, now, commits, scanned)
+
+    @cached_property
+    def now(self) -> datetime:
+        return datetime.now(UTC)
+
+    @cached_property
+    def shaper(self) -> Shaper:
+        course = self.course
+        stamps = {RUN: self.attempt.run, LOADED_AT: self.now, VALID_FROM: self.now, CURRENT: True}
+        return Shaper(
+            course.load, course.table, course.layout, course.around, stamps, course.uses_flag
+        )
+
+    @cached_property
+    def _stored_watermark(self) -> Watermark | None:
+        receipt = self.table.receipt
+        return receipt.watermark if receipt and self.course.mark else None
+
+    @property
+    def _same_run(self) -> Receipt | None:
+        """The receipt, if it is of this batch and business date. The ledger may have been lost."""
+        receipt, attempt = self.table.receipt, self.attempt
+        ours = (attempt.batch, attempt.business_date)
+        return receipt if receipt and (receipt.batch, receipt.business_date) == ours else None
+
+    @property
+    def _compares(self) -> bool:
+        """Whether some of the rows to be read may be in the target already."""
+        if self.table.receipt is None or isinstance(self.course.write, Replace):
+            return False
+        return self.course.merges or self.course.by_watermark or self._repeats_a_run
+
+    @property
+    def _repeats_a_run(self) -> bool:
+        return self.attempt.again or self._same_run is not None
+
+    def _present_keys(self, reader: Reader, read: Read) -> tuple[list[Path] | None, bool]:
+        """Keys that the source has besides those read, if deletes are to be found now; and whether
+        all of the source's keys have been seen."""
+        course, last = self.course, self.attempt.keys_scanned_at
+        if not course.finds_deletes or not read.complete:
+            return None, False
+        rejected = read.all(lambda seen: seen.present)
+        if course.since is None or self.table.receipt is None:
+            return rejected, True
+        recent = last is not None and self.now - last < course.load.deletes_every
+        if course.mark and (course.uses_flag or recent):
+            return None, False
+        keys = reader.keys()
+        return (None, False) if keys is None else ([*rejected, *keys], True)
+
+    def _plan(self, read: Read, present: list[Path] | None) -> _Planned:
+        course, schema = self.course, self.course.layout.schema
+        receipt = self.table.receipt
+        if read.staged_directly:
+            change = Change(schema, read.all(lambda s: s.staged), isinstance(course.write, Replace))
+            return _Planned(change, Counts(inserted=read.kept), read.kept)
+        if course.layout.rewrite:
+            self._rewrite_held_rows()
+        elif receipt and present is None and self._is_only_the_boundary(read, receipt):
+            counts = Counts(unchanged=read.kept - read.flagged, flagged=read.flagged)
+            return _Planned(Change(schema), counts, 0, receipt.repeats)
+
+        # DuckDB is imported only when there is something to compare.
+        from loadbook.engine.load.writing import EarlierTry, Writer
+
+        earlier = None
+        if self._repeats_a_run and not course.by_watermark:
+            earlier = EarlierTry(self.attempt.run_started_at, self.attempt.run)
+            if self._same_run and self._same_run.loaded_since:
+                earlier = EarlierTry(datetime.fromisoformat(self._same_run.loaded_since))
+        opening = self.opening
+        writer = Writer(course, self.table, read, self.now, opening.scratch, opening.cancel)
+        change, found, repeats = writer.change(present, earlier)
+        return _Planned(change, found.counts, found.live_change, repeats)
+
+    def _is_only_the_boundary(self, read: Read, receipt: Receipt) -> bool:
+        if not self.course.mark or self.course.layout.columns != receipt.columns:
+            return False
+        seen = digest([seen.boundary for seen in read.slices], None)
+        return not read.kept or (seen is not None and seen == receipt.boundary)
+
+    def _rewrite_held_rows(self) -> None:
+        """A commit of its own that changes the columns, and neither the rows nor the position."""
+        table, layout = self.table, self.course.layout
+        assert table.schema is not None
+        self.supervisor.note("info", "The target's rows are rewritten to fit its changed columns.")
+        held = table.scan(table.schema.names, Scope())
+        rows = (rewritten(batch, layout, self.course.around) for batch in held)
+        change = Change(layout.schema, table.staging(layout.schema).write(rows), replace=True)
+        receipt = replace(
+            table.receipt or self._blank_receipt(),
+            sequence=self._sequence,
+            columns=tuple(item.column for item in layout.rewrite if item.column),
+            boundary=None,
+        )
+        table.commit(change, receipt, self._recheck)
+
+    @property
+    def _sequence(self) -> int:
+        return self.table.receipt.sequence + 1 if self.table.receipt else 1
+
+    def _blank_receipt(self) -> Receipt:
+        attempt = self.attempt
+        return Receipt(
+            sequence=self._sequence,
+            project=attempt.project,
+            environment=attempt.environment,
+            job=self.course.load.name,
+            batch=attempt.batch,
+            business_date=attempt.business_date,
+            run=attempt.run,
+            attempt="",
+            loaded_since="",
+        )
+
+    def _receipt(self, read: Read, counts: Counts, live_rows: int, repeats: bool) -> Receipt:
+        course, cursor = self.course, self.course.cursor
+        watermark = boundary = None
+        if cursor and read.mark:
+            watermark = cursor.stored(read.mark)
+            since = cursor.since(read.mark.value)
+            if since is not None and not counts.duplicate:
+                boundary = digest([seen.boundary for seen in read.slices], cursor.scalar(since))
+        since_when = self.now.isoformat()
+        if self._same_run:
+            since_when = self._same_run.loaded_since
+        elif self.attempt.again:
+            since_when = ""  # other runs have written since, so time alone cannot tell its rows
+        return replace(
+            self._blank_receipt(),
+            attempt=self.attempt.id,
+            loaded_since=since_when,
+            counts=counts,
+            live_rows=live_rows,
+            watermark_from=self._stored_watermark,
+            watermark=watermark,
+            fingerprint=course.fingerprint,
+            columns=course.layout.columns,
+            boundary=boundary,
+            repeats=repeats,
+        )
+
+    def _worth_committing(self, change: Change, new: Receipt) -> bool:
+        old = self.table.receipt
+        if old is None or old.doubt or change.staged or change.ends or change.replace:
+            return True
+        if change.schema != self.table.schema:
+            return True
+        if (new.fingerprint, new.columns, new.repeats) != (
+            old.fingerprint,
+            old.columns,
+            old.repeats,
+        ):
+            return True
+        counts = new.counts
+        passed_over = counts.read > counts.unchanged or counts.unchanged > _WORTH_A_COMMIT
+        return new.watermark != old.watermark and passed_over
+
+    def _keep_rejects(self, read: Read, receipt: Receipt) -> None:
+        if files := read.all(lambda seen: seen.rejects):
+            from loadbook.engine.load.rejects import keep_rejects
+
+            opening = replace(self.opening, table=self.course.load.rejects_land_in, partitions=())
+            blank = replace(self._blank_receipt(), counts=Counts(rejected=receipt.counts.rejected))
+            schema = self.shaper.rejects_schema
+            keep_rejects(self.ports.target, opening, schema, files, blank, self._recheck)
+
+    def _recheck(self) -> None:
+        self.opening.cancel.check()
+        self.supervisor.check_lease()
+
+
+def live_rows(table: Table) -> int:
+    """Rows that are neither closed nor marked as deleted."""
+    receipt, schema = table.receipt, table.schema
+    if receipt is None or schema is None:
+        return 0
+    if not receipt.doubt:
+        return receipt.live_rows
+    for ended in (name for name in (VALID_TO, DELETED_AT) if name in schema.names):
+        return sum(batch.column(0).null_count for batch in table.scan([ended], Scope()))
+    return table.count()

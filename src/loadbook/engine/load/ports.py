@@ -1,0 +1,35 @@
+"""What a load is handed: its two ends, and the project's settings."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from loadbook.errors import LoadbookError
+from loadbook.model.access import Secrets
+from loadbook.model.source import Source
+from loadbook.model.target import Target
+from loadbook.shaping.rules import Surroundings
+from loadbook.spec.connections import Connection
+from loadbook.spec.jobs import Load
+from loadbook.spec.project import Settings
+
+
+@dataclass(frozen=True)
+class Ports:
+    source: Source
+    target: Target
+    source_connection: Connection
+    secrets: Secrets
+    settings: Settings
+    scratch: Path  # each attempt makes its own folder in it
+
+    def surroundings(self, load: Load) -> Surroundings:
+        key = ""
+        if "hash" in load.mask.values():
+            try:
+                key = self.secrets.reveal(self.settings.mask_key)
+            except LoadbookError as error:
+                raise LoadbookError(
+                    f"`mask` hashes with a key, so that values cannot be guessed back. {error} "
+                    "Any long random text will do; it must then stay the same."
+                ) from None
+        return Surroundings(self.target.capabilities, self.source_connection.timezone, key.encode())

@@ -1,0 +1,84 @@
+"""What the next run of a load would do, found from the live source and target. Writes nothing."""
+
+import tempfile
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pyarrow as pa
+
+from loadbook.engine.load.attempt import opening_for
+from loadbook.engine.load.course import ColumnProblems, Course, check_owner, set_course
+from loadbook.engine.load.ports import Ports
+from loadbook.errors import LoadbookError, PassingError
+from loadbook.model.cancel import Cancel
+from loadbook.model.rows import INSTANT, ZONELESS
+from loadbook.shaping.shape import Shaper
+from loadbook.spec.jobs import Load
+
+
+@dataclass(frozen=True)
+class Preview:
+    problems: list[str]
+    rules: list[str] = field(default_factory=list)  # what happens to names, types and values
+    reads: str = ""
+    rereads: bool = False  # from the start, though it has a watermark
+    estimated_rows: int | None = None
+
+
+def preview(load: Load, ports: Ports, project: str, environment: str) -> Preview:
+    """Raises PassingError if a connection cannot be reached, which is no fault of this load."""
+    try:
+        table = ports.source.describe(load)
+        with tempfile.TemporaryDirectory() as scratch:
+            opening = opening_for(load, ports, uuid.uuid4().hex, Path(scratch), Cancel())
+            with ports.target.open(opening) as target:
+                receipt, held = target.receipt, target.schema
+                has_rows = receipt is None and target.count() > 0
+        check_owner(load.lands_in, receipt, has_rows, project, environment)
+        around = ports.surroundings(load)
+        course = set_course(load, table, ports.source_connection, around, held, receipt)
+        Shaper(load, table, course.layout, around, {}).check()
+    except ColumnProblems as error:
+        return Preview(error.problems)
+    except PassingError:
+        raise
+    except LoadbookError as error:
+        return Preview([str(error)])
+    return Preview(
+        problems=[],
+        rules=list(_rules(course)),
+        reads=_reads(course, first=receipt is None),
+        rereads=course.starts_over is not None,
+        estimated_rows=None if course.mark else table.estimated_rows,
+    )
+
+
+def _reads(course: Course, *, first: bool) -> str:
+    rows = "every row"
+    if course.since is not None:
+        rows = f"rows where {course.load.watermark[0]} is {course.since!s} or later"
+    if course.starts_over:
+        return f"{rows} again, because {course.starts_over}"
+    return f"{rows}, as a first load" if first else rows
+
+
+def _rules(course: Course) -> Iterator[str]:
+    load, layout = course.load, course.layout
+    for column in course.table.columns:
+        rule = layout.rule(column.name)
+        if rule is None:
+            continue
+        if column.rule and column.name not in load.cast:
+            yield f"{column.name} ({column.source_type}): {column.rule}"
+        if rule.name != load.rename.get(column.name, column.name):
+            yield f"{column.name}: stored under the name {rule.name}"
+        if column.type == ZONELESS and rule.stored == INSTANT:
+            yield f"{column.name}: read as {course.around.zone or 'UTC'} time, stored in UTC"
+    holds_text = any(rule.stored == pa.string() for rule in layout.rules)
+    if holds_text and not course.around.capabilities.holds_nul:
+        yield "a NUL character in text becomes U+FFFD, and is counted"
+    yield from layout.drift
+    if layout.rewrite:
+        yield "the rows in the target are rewritten once, to fit the changed columns"

@@ -1,0 +1,46 @@
+"""Keep rejected rows, as text beside their reason, in a table of their own."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import pyarrow as pa
+
+from loadbook.compare.keyless import add_missing
+from loadbook.compare.matching import Matching, rows_to_add
+from loadbook.compare.repeats import settle_repeats
+from loadbook.compare.workspace import workspace
+from loadbook.engine.load.course import check_owner
+from loadbook.engine.load.writing import scan_as
+from loadbook.model.receipt import Receipt
+from loadbook.model.rows import fitted
+from loadbook.model.target import LOADED_AT, RUN, Change, Opening, Scope, Target
+
+
+def keep_rejects(
+    target: Target,
+    opening: Opening,
+    schema: pa.Schema,
+    files: Sequence[Path],
+    receipt: Receipt,
+    recheck: Callable[[], None],
+) -> None:
+    """Comes before the data's commit, so that none is lost. A row that is rejected again, by a
+    retry or a later run, is not added again."""
+    with target.open(opening) as table:
+        has_rows = table.receipt is None and table.count() > 0
+        check_owner(opening.table, table.receipt, has_rows, receipt.project, receipt.environment)
+        held = table.schema or pa.schema([])
+        spelled = {name.casefold(): name for name in held.names}
+        schema = pa.schema(f.with_name(spelled.get(f.name.casefold(), f.name)) for f in schema)
+        whole = pa.schema([*held, *(field for field in schema if field.name not in held.names)])
+        matching = Matching(tuple(name for name in schema.names if name not in (RUN, LOADED_AT)))
+        with workspace(schema, files, opening.scratch, opening.cancel) as space:
+            settle_repeats(space, matching, keep_versions=False)
+            known = scan_as(table, whole, matching.compared, Scope())
+            if not add_missing(space, matching.compared, matching.compared, known).added:
+                return
+            rows = (fitted(batch, whole) for batch in rows_to_add(space, matching))
+            staged = table.staging(whole).write(rows)
+        sequence = table.receipt.sequence + 1 if table.receipt else 1
+        table.commit(Change(whole, staged), replace(receipt, sequence=sequence), recheck)

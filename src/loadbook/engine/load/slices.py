@@ -1,0 +1,141 @@
+"""Read one slice: shape its batches, stage or spool them, and note what was seen."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from loadbook.compare.spool import spool
+from loadbook.engine.load.boundary import Boundary
+from loadbook.engine.load.watermarks import Cursor, Mark
+from loadbook.errors import LoadbookError
+from loadbook.model.cancel import Cancel
+from loadbook.model.counts import Counts
+from loadbook.model.rows import true_count
+from loadbook.model.source import Bound, Chunk, Source
+from loadbook.model.target import REASON, Staging
+from loadbook.shaping.shape import Shaped, Shaper
+
+
+@dataclass
+class Seen:
+    """What one slice held."""
+
+    counts: Counts = field(default_factory=Counts)
+    flagged: int = 0
+    future: int = 0
+    mark: Mark | None = None
+    changed: Counter[tuple[str, str]] = field(default_factory=Counter)
+    boundary: Boundary = field(default_factory=Boundary)
+    first_reason: str | None = None
+    staged: list[Any] = field(default_factory=list)
+    spooled: list[Path] = field(default_factory=list)
+    rejects: list[Path] = field(default_factory=list)
+    present: list[Path] = field(default_factory=list)  # keys that the source has, though not loaded
+
+
+@dataclass(frozen=True)
+class SliceWork:
+    """A plain value: all that reading a slice needs, besides its source."""
+
+    shaper: Shaper
+    cursor: Cursor | None
+    tracks_watermark: bool
+    cap: Bound | None
+    clock: Bound | None
+    scratch: Path
+    staging: Staging | None  # None: the rows must be compared first, so they are spooled
+
+    def read(
+        self,
+        source: Source,
+        piece: Any,
+        number: int,
+        cancel: Cancel,
+        progress: Callable[[Counts], None],
+    ) -> Seen:
+        seen = Seen()
+        with (
+            spool(self.scratch, "rows", number) as rows,
+            spool(self.scratch, "rejects", number) as rejects,
+            spool(self.scratch, "rejected-keys", number) as present,
+        ):
+
+            def shaped_rows() -> Iterator[tuple[Shaped, pa.Array | None]]:
+                for chunk in _chunks(source, piece, cancel):
+                    shaped = self.shaper.shape(chunk)
+                    progress(shaped.counts)
+                    stamps = self._observe(chunk, shaped, seen)
+                    if shaped.rejects is not None:
+                        rejects.add(shaped.rejects)
+                        present.add(shaped.rejected_keys)
+                    yield shaped, stamps
+
+            with closing(shaped_rows()) as batches:  # type: ignore[type-var]
+                if self.staging:
+                    seen.staged = self.staging.write(shaped.rows for shaped, _ in batches)
+                else:
+                    for shaped, stamps in batches:
+                        rows.add(shaped.rows, stamps, shaped.flagged)
+        seen.spooled, seen.rejects, seen.present = rows.files, rejects.files, present.files
+        return seen
+
+    def read_keys(self, source: Source, piece: Any, number: int, cancel: Cancel) -> list[Path]:
+        with spool(self.scratch, "keys", number) as keys:
+            for chunk in _chunks(source, piece, cancel):
+                keys.add(self.shaper.keys(chunk))
+        return keys.files
+
+    def _observe(self, chunk: Chunk, shaped: Shaped, seen: Seen) -> pa.Array | None:
+        """Gives the watermark of each row kept."""
+        seen.counts += shaped.counts
+        seen.changed += shaped.changed
+        seen.flagged += true_count(shaped.flagged)
+        if shaped.rejects is not None:
+            seen.first_reason = seen.first_reason or shaped.rejects.column(REASON)[0].as_py()
+            check_rejects(self.shaper, seen.counts.rejected, seen.first_reason)
+        cursor = self.cursor
+        if cursor is None:
+            return None
+        values = cursor.values(chunk.rows)
+        stamps = values if shaped.kept is None else values.filter(shaped.kept)
+        if not self.tracks_watermark:
+            return stamps
+        if mark := cursor.highest(chunk.rows, values, self.cap):
+            seen.mark = cursor.advanced(seen.mark, [mark])
+        if self.clock is not None:
+            seen.future += true_count(pc.greater(values, cursor.scalar(self.clock)))
+        since = cursor.since(seen.mark.value) if seen.mark else None
+        rows = shaped.rows.select([rule.name for rule in self.shaper.layout.rules])
+        if shaped.flagged is not None:
+            rows = rows.append_column("flagged", shaped.flagged)
+        seen.boundary.add(
+            rows.append_column("stamp", stamps), None if since is None else cursor.scalar(since)
+        )
+        return stamps
+
+
+def check_rejects(shaper: Shaper, rejected: int, first_reason: str | None) -> None:
+    load = shaper.load
+    if rejected > load.expect.max_rejected:
+        raise LoadbookError(
+            f"{first_reason}. Rows rejected so far: {rejected:,}; allowed: "
+            f"{load.expect.max_rejected:,}. Nothing was written. Correct the source, or let such "
+            f"rows land in {load.rejects_land_in} with `expect: {{max_rejected: N}}`."
+        )
+
+
+def _chunks(source: Source, piece: Any, cancel: Cancel) -> Iterator[Chunk]:
+    chunks = source.read(piece, cancel)
+    try:
+        for chunk in chunks:
+            cancel.check()
+            yield chunk
+    finally:
+        if close := getattr(chunks, "close", None):  # ends the query if we stop early
+            close()

@@ -1,0 +1,171 @@
+"""Where a read by watermark starts, and how far the watermark may then move."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+from zoneinfo import ZoneInfo
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from loadbook.errors import LoadbookError
+from loadbook.model.receipt import Watermark, WatermarkKind
+from loadbook.model.rows import INSTANT, ZONELESS
+from loadbook.model.source import Bound
+from loadbook.shaping.convert import convert
+from loadbook.shaping.parse import moment
+
+_KINDS: dict[pa.DataType, WatermarkKind] = {
+    INSTANT: "instant",
+    ZONELESS: "timestamp",
+    pa.date32(): "date",
+    pa.string(): "text",
+    pa.binary(): "binary",
+}
+_AROUND_A_CLOCK_CHANGE = timedelta(hours=2)
+
+
+@dataclass(frozen=True, order=True)
+class Mark:
+    """A watermark value. Python's times end at the microsecond; `finer` has the digits past it."""
+
+    value: Bound
+    finer: str = ""
+
+
+@dataclass(frozen=True)
+class Cursor:
+    """A load's watermark columns, in the type of the first."""
+
+    columns: tuple[str, ...]
+    type: pa.DataType
+    zone: str | None
+    lookback: int | timedelta | None
+
+    @property
+    def kind(self) -> WatermarkKind:
+        return _KINDS.get(self.type, "number")
+
+    def values(self, batch: pa.RecordBatch) -> pa.Array:
+        columns = (convert(batch.column(name), self.type, self.zone) for name in self.columns)
+        return pc.coalesce(*(column.values for column in columns))
+
+    def scalar(self, bound: Bound) -> pa.Scalar:
+        if self.kind == "number":
+            return convert(pa.array([str(bound)]), self.type).values[0]
+        return pa.scalar(bound, self.type)
+
+    def highest(self, batch: pa.RecordBatch, values: pa.Array, cap: Bound | None) -> Mark | None:
+        """The highest value that is not past the cap."""
+        if self.kind == "text":  # only the source knows its own order
+            return None if cap is None or values.null_count == len(values) else Mark(cap)
+        usable = values
+        if self.kind in ("instant", "timestamp", "date"):
+            last = date.max if self.kind == "date" else datetime.max
+            usable = usable.filter(pc.less_equal(usable, pa.scalar(last, self.type)))
+        elif pa.types.is_floating(self.type):
+            usable = usable.filter(pc.is_finite(usable))
+        if cap is not None:
+            usable = usable.filter(pc.less_equal(usable, self.scalar(cap)))
+        top = pc.max(usable)
+        try:
+            value = top.as_py()
+        except (OverflowError, ValueError):  # before year 1
+            return None
+        if isinstance(value, float):
+            value = Decimal(repr(value))
+        return None if value is None else Mark(value, self._finer(batch, values, top))
+
+    def _finer(self, batch: pa.RecordBatch, values: pa.Array, top: pa.Scalar) -> str:
+        text = [batch.column(name) for name in self.columns]
+        if not pa.types.is_timestamp(self.type) or any(part.type != pa.string() for part in text):
+            return ""
+        at_top = pc.coalesce(*text).filter(pc.equal(values, top))
+        digits = pc.struct_field(pc.extract_regex(at_top, r":\d\d\.\d{6}(?P<finer>\d+)"), 0)
+        return str(pc.max(digits).as_py() or "").rstrip("0")
+
+    def stored(self, mark: Mark) -> Watermark:
+        value = mark.value
+        if isinstance(value, datetime):
+            text = value.replace(tzinfo=None).isoformat(
+                timespec="microseconds" if mark.finer else "auto"
+            )
+            return Watermark(self.kind, text + mark.finer + ("+00:00" if value.tzinfo else ""))
+        return Watermark(self.kind, value.hex() if isinstance(value, bytes) else str(value))
+
+    def mark(self, watermark: Watermark) -> Mark:
+        finer = ""
+        if self.kind in ("instant", "timestamp"):
+            finer = watermark.text.removesuffix("+00:00").partition(".")[2][6:]
+        return Mark(self.parse(watermark.text), finer)
+
+    def parse(self, text: str) -> Bound:
+        if self.kind == "text":
+            return text
+        if self.kind == "binary":
+            return bytes.fromhex(text.removeprefix("0x"))
+        if self.kind == "number":
+            return int(text) if pa.types.is_integer(self.type) else Decimal(text)
+        value: Bound | None = convert(pa.array([text]), self.type, self.zone).values[0].as_py()
+        if value is None:
+            raise ValueError(text)
+        return value
+
+    def advanced(self, old: Mark | None, marks: Sequence[Mark]) -> Mark | None:
+        if self.kind == "text":
+            return marks[0] if marks else old
+        return max([*marks, old] if old else marks, default=None)
+
+    def settled(self, value: Bound) -> Bound | None:
+        """Up to where stamps tell which version is newer. Around a clock change, local ones lie."""
+        if isinstance(value, str):
+            return value if _text_as_moment(value) else None
+        if isinstance(value, datetime) and self.kind == "timestamp" and self.zone:
+            with suppress(OverflowError):
+                rules = ZoneInfo(self.zone)
+                before, after = (
+                    rules.utcoffset(value + side * _AROUND_A_CLOCK_CHANGE) or timedelta()
+                    for side in (-1, 1)
+                )
+                return value - abs(after - before)
+        return value
+
+    def since(self, value: Bound) -> Bound | None:
+        """Where the read after this watermark starts. None: at the very beginning."""
+        if isinstance(value, datetime):
+            value = self.settled(value) or value
+        back = self.lookback
+        if not back:
+            return value
+        try:
+            if isinstance(back, int) and isinstance(value, int | Decimal):
+                return value - back if self.scalar(value - back).is_valid else None
+            if isinstance(back, timedelta) and isinstance(value, datetime):
+                return value - back
+            if isinstance(back, timedelta) and isinstance(value, date):
+                return (datetime.combine(value, time()) - back).date()
+            if isinstance(back, timedelta) and (written := _text_as_moment(value)):
+                return _text_like(written - back, str(value))
+        except OverflowError:
+            return None
+        raise LoadbookError(
+            f"`lookback` does not suit the watermark {self.columns[0]!r}, which holds a "
+            f"{self.kind}. Give a duration such as 2h for dates and times, a plain number for "
+            "numbers, and none for other text."
+        )
+
+
+def _text_as_moment(value: Bound) -> datetime | None:
+    try:
+        return moment(value).replace(tzinfo=UTC) if isinstance(value, str) else None
+    except ValueError:
+        return None
+
+
+def _text_like(value: datetime, model: str) -> str:
+    """Without a fraction or an offset, so that it sorts before every spelling of that second."""
+    if len(model) <= len("2000-01-01"):
+        return value.date().isoformat()
+    return value.replace(tzinfo=None).isoformat(model[10], "seconds")[: len(model)]

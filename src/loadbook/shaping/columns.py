@@ -1,0 +1,62 @@
+"""Check the columns that a spec names against those that the source has."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from loadbook.errors import suggest
+from loadbook.model.source import Description
+from loadbook.spec.jobs import Load
+
+
+def kept_columns(load: Load, table: Description) -> list[str]:
+    return [
+        column.name
+        for column in table.columns
+        if column.name not in load.drop and (not load.columns or column.name in load.columns)
+    ]
+
+
+def column_problems(load: Load, table: Description, once_loaded: set[str]) -> list[str]:
+    """A column that was once loaded and has vanished is drift, unless the load depends on it."""
+    known = {column.name: column for column in table.columns}
+    # A `drop` or `mask` that names nothing could let the real column through, so it is an error.
+    problems = [
+        f"`{field}` names the column {name!r}, which {table.table} does not have. "
+        + suggest(name, known)
+        for field, name in _named(load)
+        if name not in known
+        and not (field in ("columns", "rename", "cast") and name in once_loaded)
+    ]
+    kept = kept_columns(load, table)
+    if not kept and not problems:
+        problems.append(
+            f"`columns` and `drop` leave no column of {table.table}. Keep at least one."
+        )
+    for field, name in _named(load):
+        if name not in known:
+            continue
+        if field in ("keys", "dedupe_keys", "target_partitions") and name not in kept:
+            problems.append(f"`{field}` names {name!r}, which is not loaded. Keep that column.")
+        kind = known[name].type
+        unordered = field == "watermark" and kind == pa.bool_()
+        if unordered or (field in ("keys", "watermark", "only") and pa.types.is_list(kind)):
+            problems.append(
+                f"`{field}` cannot use {name!r}, of type {known[name].source_type}. Choose a "
+                "timestamp, date, number or text column."
+            )
+    return problems
+
+
+def _named(load: Load) -> Iterator[tuple[str, str]]:
+    fields = (
+        *("keys", "dedupe_keys", "watermark", "target_partitions"),
+        *("columns", "drop", "rename", "cast", "mask", "only"),
+    )
+    for field in fields:
+        yield from ((field, name) for name in getattr(load, field))
+    yield from (("expect.not_null", name) for name in load.expect.not_null)
+    if load.deleted_flag:
+        yield "deleted_flag", load.deleted_flag
+    if load.partition:
+        yield "partition", load.partition.column

@@ -1,0 +1,186 @@
+"""Turn one batch from the source into rows for the target, and rows set aside."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from loadbook.errors import LoadbookError
+from loadbook.model.counts import Counts
+from loadbook.model.rows import fitted, true_count
+from loadbook.model.source import Chunk, Description
+from loadbook.model.target import LOADED_AT, REASON, RUN
+from loadbook.shaping.convert import NULLED, Converted, shown
+from loadbook.shaping.layout import Layout
+from loadbook.shaping.rules import ColumnRule, Surroundings, rule_for
+from loadbook.shaping.types import type_name
+from loadbook.spec.jobs import Load
+
+_NOT_FLAGGED = pa.array(["", "0", "false", "f", "no", "n"])
+_SHOWN_LENGTH = 80
+
+
+@dataclass(frozen=True)
+class Shaped:
+    rows: pa.RecordBatch  # in the layout's schema
+    kept: pa.Array | None  # which of the batch's rows those are. None: all
+    flagged: pa.Array | None  # which of `rows` the source marks as deleted
+    rejects: pa.RecordBatch | None  # as text, beside the reason
+    rejected_keys: pa.RecordBatch | None
+    counts: Counts
+    changed: Counter[tuple[str, str]]  # values per source column and rule
+
+
+@dataclass(frozen=True)
+class Shaper:
+    """A plain value: the same rules wherever a slice is read."""
+
+    load: Load
+    table: Description
+    layout: Layout
+    around: Surroundings
+    stamps: Mapping[str, object]  # values of the added columns
+    uses_flag: bool = False
+
+    @cached_property
+    def reads(self) -> tuple[str, ...]:
+        """The source columns that must be read."""
+        load = self.load
+        needed = {rule.source for rule in self.layout.rules} | {load.deleted_flag}
+        needed |= {*load.watermark, *load.only, *load.expect.not_null}
+        return tuple(column.name for column in self.table.columns if column.name in needed)
+
+    @cached_property
+    def rejects_schema(self) -> pa.Schema:
+        text = [(name, pa.string()) for name in (*(r.name for r in self.layout.rules), REASON)]
+        return pa.schema([*text, *map(self.layout.schema.field, (RUN, LOADED_AT))])
+
+    @cached_property
+    def key_schema(self) -> pa.Schema:
+        return pa.schema(map(self.layout.schema.field, self.layout.names(self.load.keys)))
+
+    @cached_property
+    def filters(self) -> list[tuple[ColumnRule, pa.Array]]:
+        """`only`, with its values in each column's own type."""
+        filters = []
+        for column in (column for column in self.table.columns if column.name in self.load.only):
+            rule = rule_for(column, column.name, self.load, self.around)
+            typed = pa.array(self.load.only[column.name], pa.string())
+            wanted = rule.clear(typed, self.around)
+            if true_count(wanted.misfits):
+                raise LoadbookError(
+                    f"`only` compares {column.name!r} with {typed.filter(wanted.misfits)[0].as_py()!r}"
+                    f", which is not a valid {type_name(rule.steps[-1])}. Correct the value."
+                )
+            filters.append((rule, wanted.values))
+        return filters
+
+    def check(self) -> None:
+        """Raise now what the first batch would."""
+        _ = self.filters
+
+    def shape(self, chunk: Chunk) -> Shaped:
+        batch, passed = self._filter(chunk.rows)
+        changed = Counter({(name, NULLED): count for name, count in chunk.nulled.items()})
+        results: dict[str, Converted] = {}
+        for rule in self.layout.rules:
+            results[rule.source] = result = rule.apply(batch.column(rule.source), self.around)
+            changed.update({(rule.source, what): n for what, n in result.changed.items()})
+        columns = {rule.name: results[rule.source].values for rule in self.layout.rules}
+        rows = self._stamped(columns, self.layout.schema)
+        flagged = self._flagged(batch)
+
+        reasons = self._reasons(batch, results, flagged)
+        rejects = rejected_keys = None
+        kept = passed
+        if reasons is not None:
+            good, bad = reasons.is_null(), reasons.is_valid()
+            rejects = self._rejects(batch.filter(bad), reasons.filter(bad))
+            rejected_keys = rows.filter(bad).select(self.key_schema.names)
+            rows = rows.filter(good)
+            flagged = None if flagged is None else flagged.filter(good)
+            kept = good if passed is None else pc.replace_with_mask(passed, passed, good)
+        counts = Counts(
+            read=chunk.rows.num_rows,
+            filtered=chunk.rows.num_rows - batch.num_rows,
+            rejected=batch.num_rows - rows.num_rows,
+        )
+        return Shaped(rows, kept, flagged, rejects, rejected_keys, counts, +changed)
+
+    def keys(self, chunk: Chunk) -> pa.RecordBatch:
+        """The keys that a scan for deletes finds in the source, as the target spells them."""
+        batch, _ = self._filter(chunk.rows)
+        rules = {rule.source: rule for rule in self.layout.rules}
+        keys = [rules[key].apply(batch.column(key), self.around).values for key in self.load.keys]
+        return pa.RecordBatch.from_arrays(keys, schema=self.key_schema)
+
+    def _filter(self, batch: pa.RecordBatch) -> tuple[pa.RecordBatch, pa.Array | None]:
+        passed = None
+        for rule, wanted in self.filters:
+            result = rule.clear(batch.column(rule.source), self.around)
+            matches = pc.is_in(result.values, wanted)
+            if result.misfits is not None:
+                matches = pc.and_not(matches, result.misfits)
+            passed = matches if passed is None else pc.and_(passed, matches)
+        return (batch if passed is None else batch.filter(passed)), passed
+
+    def _stamped(self, columns: dict[str, pa.Array], schema: pa.Schema) -> pa.RecordBatch:
+        length = len(next(iter(columns.values())))
+        stamps = {
+            field.name: pa.repeat(pa.scalar(self.stamps[field.name], field.type), length)
+            for field in schema
+            if field.name in self.stamps
+        }
+        return fitted(pa.record_batch(columns | stamps), schema)
+
+    def _flagged(self, batch: pa.RecordBatch) -> pa.Array | None:
+        """Any value but null, zero, false or no marks a delete, so a `deleted_at` column works."""
+        if not self.uses_flag:
+            return None
+        text = pc.utf8_lower(pc.utf8_trim_whitespace(shown(batch.column(self.load.deleted_flag))))
+        zero = pc.match_substring_regex(text, r"^(0\.0*|0x0+|0000-00-00.*)$")
+        return pc.invert(pc.or_(pc.is_in(text, _NOT_FLAGGED), zero)).fill_null(False)
+
+    def _reasons(
+        self, batch: pa.RecordBatch, results: dict[str, Converted], flagged: pa.Array | None
+    ) -> pa.Array | None:
+        """Why each row is rejected, or null. None if no row is."""
+        reasons = [
+            self._misfit_reasons(rule, batch.column(rule.source), misfits)
+            for rule in self.layout.rules
+            if true_count(misfits := results[rule.source].misfits)
+        ]
+        for name in (*self.load.keys, *self.load.expect.not_null):
+            judged_as_read = name not in results or self.load.mask.get(name) == "null"
+            missing = (batch.column(name) if judged_as_read else results[name].values).is_null()
+            if name in self.load.keys:
+                reason = f"The key {name!r} is null"
+            else:
+                reason = f"{name!r} is null, against `expect.not_null`"
+                missing = missing if flagged is None else pc.and_not(missing, flagged)
+            if true_count(missing):
+                reasons.append(pc.if_else(missing, reason, pa.scalar(None, pa.string())))
+        return pc.coalesce(*reasons) if reasons else None
+
+    def _misfit_reasons(self, rule: ColumnRule, values: pa.Array, misfits: pa.Array) -> pa.Array:
+        kind = type_name(rule.steps[-1] if rule.mask else rule.stored)
+        reasons = [
+            f"{rule.source!r} holds {'a masked value' if rule.mask else _brief(text)}, which is "
+            f"not a valid {kind} (`cast: {{{rule.source}: string}}` keeps such values)"
+            for text in shown(values.filter(misfits)).to_pylist()
+        ]
+        return pc.replace_with_mask(pa.nulls(len(values), pa.string()), misfits, pa.array(reasons))
+
+    def _rejects(self, batch: pa.RecordBatch, reasons: pa.Array) -> pa.RecordBatch:
+        columns = {
+            rule.name: rule.as_text(batch.column(rule.source), self.around)
+            for rule in self.layout.rules
+        }
+        return self._stamped(columns | {REASON: reasons}, self.rejects_schema)
+
+
+def _brief(text: str) -> str:
+    return repr(text if len(text) <= _SHOWN_LENGTH else text[:_SHOWN_LENGTH] + "...")

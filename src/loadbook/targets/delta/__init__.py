@@ -1,0 +1,1 @@
+"""Delta Lake, on a local disk, S3 or Azure."""

@@ -1,0 +1,164 @@
+"""Read a Delta table's data files, and rewrite those that hold ended rows."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from urllib.parse import unquote
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from deltalake import DeltaTable
+
+from loadbook.model.cancel import Cancel
+from loadbook.model.rows import closed, fitted, numbered
+from loadbook.model.target import PLACE, Ends, Scope
+from loadbook.targets.delta.storage import Lake
+
+_ROW_BITS = 40  # a row's place is its file's number, then its own
+_BATCH_ROWS = 1 << 15
+_MILLISECOND = 1000  # to which other writers cut a timestamp's upper bound
+
+
+@dataclass(frozen=True)
+class HeldFile:
+    number: int
+    path: str  # below the table's folder
+    actions: pa.Table  # its row of the snapshot's add actions
+
+    def fact(self, name: str) -> pa.Scalar:
+        return self.actions[name][0]
+
+    def partition(self) -> dict[str, pa.Scalar]:
+        return dict(self.fact("partition")) if "partition" in self.actions.column_names else {}
+
+    def statistic(self, kind: str, column: str) -> pa.Scalar | None:
+        known = self.fact(kind) if kind in self.actions.column_names else None
+        value = known.get(column) if known is not None and known.is_valid else None
+        return value if value is not None and value.is_valid else None
+
+    def may_hold(self, scope: Scope) -> bool:
+        if scope.keys is not None:
+            return all(
+                self._may_hold_any(name, scope.keys[name]) for name in scope.keys.schema.names
+            )
+        if scope.since is not None:
+            column, since = scope.since
+            highest, nulls = self.statistic("max", column), self.statistic("null_count", column)
+            if highest is None or nulls is None or nulls.as_py() or highest.type != since.type:
+                return True
+            if pa.types.is_timestamp(since.type):
+                return bool(highest.value + _MILLISECOND >= since.value)
+            return not _exact_in_log(since.type) or bool(pc.greater_equal(highest, since).as_py())
+        return True
+
+    def _may_hold_any(self, column: str, values: pa.ChunkedArray) -> bool:
+        if (constant := self.partition().get(column)) is not None:
+            low = high = constant
+        else:
+            low, high = self.statistic("min", column), self.statistic("max", column)
+        if low is None or high is None or not _exact_in_log(values.type):
+            return True
+        between = pc.and_(pc.greater_equal(values, low), pc.less_equal(values, high))
+        return bool(pc.any(between).as_py())
+
+
+def _exact_in_log(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or kind in (pa.string(), pa.date32()))
+
+
+@dataclass(frozen=True)
+class HeldFiles:
+    """The files of one snapshot."""
+
+    lake: Lake
+    folder: str
+    schema: pa.Schema
+    files: Sequence[HeldFile]
+
+    @classmethod
+    def of(cls, handle: DeltaTable, lake: Lake, folder: str, schema: pa.Schema) -> "HeldFiles":
+        actions = pa.table(handle.get_add_actions(flatten=False))
+        files = [
+            HeldFile(number, unquote(path), actions.slice(number, 1))
+            for number, path in enumerate(actions["path"].to_pylist())
+        ]
+        return cls(lake, folder, schema, files)
+
+    def scan(
+        self, columns: Sequence[str], scope: Scope, cancel: Cancel
+    ) -> Iterator[pa.RecordBatch]:
+        schema = pa.schema(map(self.schema.field, columns))
+        for file in (file for file in self.files if file.may_hold(scope)):
+            for place, batch in self._read(file, schema, cancel, scope):
+                yield batch.append_column(PLACE, numbered(batch.num_rows, place))
+
+    def touched(self, ends: Sequence[Ends]) -> list[HeldFile]:
+        numbers: set[int] = set()
+        for end in ends:
+            with pq.ParquetFile(end.file) as places:
+                for batch in places.iter_batches(columns=[PLACE]):
+                    numbers.update(pc.shift_right(batch[PLACE], _ROW_BITS).unique().to_pylist())
+        return [self.files[number] for number in sorted(numbers)]
+
+    def surviving(
+        self, file: HeldFile, ends: Sequence[Ends], schema: pa.Schema, cancel: Cancel
+    ) -> Iterator[pa.RecordBatch]:
+        """The file's rows after the ends, in the given schema."""
+        first = file.number << _ROW_BITS
+        within = [(PLACE, ">=", first), (PLACE, "<", first + (1 << _ROW_BITS))]
+        places = [
+            pq.read_table(end.file, columns=[PLACE], filters=within, partitioning=None)[PLACE]
+            for end in ends
+        ]
+        for place, batch in self._read(file, schema, cancel, Scope()):
+            own = numbered(batch.num_rows, place)
+            keep = pa.repeat(True, batch.num_rows)
+            for end, ended in zip(ends, places, strict=True):
+                near = pc.and_(pc.greater_equal(ended, place), pc.less(ended, place + len(own)))
+                hit = pc.is_in(own, ended.filter(near))
+                if end.closing:
+                    batch = closed(batch, hit, end.closing)
+                else:
+                    keep = pc.and_not(keep, hit)
+            yield batch.filter(keep) if keep.false_count else batch
+
+    def _read(
+        self, file: HeldFile, schema: pa.Schema, cancel: Cancel, scope: Scope
+    ) -> Iterator[tuple[int, pa.RecordBatch]]:
+        """Batches, each with the place of its first row."""
+        constants = {
+            name: value for name, value in file.partition().items() if name in schema.names
+        }
+        with self.lake.open_input(f"{self.folder}/{file.path}") as source:
+            parquet = pq.ParquetFile(source, coerce_int96_timestamp_unit="us")
+            stored = [name for name in parquet.schema_arrow.names if name in schema.names]
+            # By position: pyarrow would take a dot in a name for a path into a struct.
+            leaves = _leaves(parquet, stored)
+            start = file.number << _ROW_BITS
+            for group in range(parquet.num_row_groups):
+                place, start = start, start + parquet.metadata.row_group(group).num_rows
+                if not _group_may_hold(parquet, group, scope):
+                    continue
+                for batch in parquet.reader.iter_batches(_BATCH_ROWS, [group], leaves, False):
+                    cancel.check()
+                    for name, value in constants.items():
+                        if name not in stored:
+                            batch = batch.append_column(name, pa.repeat(value, batch.num_rows))
+                    yield place, fitted(batch, schema)
+                    place += batch.num_rows
+
+
+def _leaves(parquet: pq.ParquetFile, names: Sequence[str]) -> list[int]:
+    return [leaf for leaf, path in enumerate(parquet.reader.column_paths) if path[0] in names]
+
+
+def _group_may_hold(parquet: pq.ParquetFile, group: int, scope: Scope) -> bool:
+    if scope.keys is None or not pa.types.is_integer(scope.keys.schema[0].type):
+        return True
+    keys = scope.keys.column(0)
+    for leaf in _leaves(parquet, scope.keys.schema.names[:1]):
+        known = parquet.metadata.row_group(group).column(leaf).statistics
+        if known is not None and known.has_min_max:
+            between = pc.and_(pc.greater_equal(keys, known.min), pc.less_equal(keys, known.max))
+            return bool(pc.any(between).as_py())
+    return True

@@ -1,0 +1,42 @@
+"""A folder of Delta tables."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from loadbook.model.access import Access
+from loadbook.model.target import Capabilities, Opening, Table
+from loadbook.spec.connections import DeltaConnection
+from loadbook.targets.delta.storage import lake_address, locate
+from loadbook.targets.delta.table import LakeTable
+
+
+class DeltaTarget:
+    def __init__(self, connection: DeltaConnection, access: Access) -> None:
+        self._lake = locate(connection, access)
+        self._address = lake_address(connection, access)
+        self.capabilities = Capabilities(
+            forbidden_in_names=r"\s,;{}()=\x00", holds_zoneless=not self._lake.is_onelake
+        )
+
+    def address(self, table: str) -> str:
+        return f"{self._address}/{_folder(table)}"
+
+    @contextmanager
+    def open(self, opening: Opening) -> Iterator[Table]:
+        try:
+            table = LakeTable(self._lake, _folder(opening.table), opening)
+            try:
+                yield table
+            finally:
+                table.discard()
+        except Exception as error:
+            if explained := self._lake.explain(error):
+                raise explained from None
+            raise
+
+    def close(self) -> None:
+        """Nothing stays open between tables."""
+
+
+def _folder(table: str) -> str:
+    return table.replace(".", "/")
