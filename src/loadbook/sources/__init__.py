@@ -65,7 +65,7 @@ def read_rows(connection: Connection, access: Access, table: str) -> list[dict[s
     from loadbook.model.source import Request
     from loadbook.spec.jobs import Load
 
-    load = Load(name="job_tables", stage="", source=access.name, table=table, target="")
+    load = Load(name="jobs", stage="none", source=access.name, table=table, target="none")
     cancel = Cancel()
     rows: list[dict[str, object]] = []
     with closing(open_source(connection, access)) as source:

@@ -1,7 +1,7 @@
 """The one way in which every database is read."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from zoneinfo import ZoneInfo
@@ -26,7 +26,7 @@ class _Holder:
 
     session: Session
     busy: threading.Lock = field(default_factory=threading.Lock)
-    sound: bool = True
+    unfinished: Generator[Chunk, None, None] | None = None  # a slice begun and not read through
 
 
 class _Unsound(Exception):
@@ -110,8 +110,7 @@ class SqlSource:
 
     def read(self, piece: Query, cancel: Cancel) -> Iterator[Chunk]:
         cancel.check()
-        with self._reader(piece, cancel) as session:
-            chunks = session.chunks(piece)
+        with self._reader(piece, cancel) as (session, chunks):
             try:
                 while True:
                     with self._working(session, piece.table, cancel):
@@ -120,11 +119,7 @@ class SqlSource:
                         return
                     yield chunk
             except BaseException:
-                # A server notices a closed connection only when it next has rows to send.
-                with suppress(Exception):
-                    session.interrupt()
-                with suppress(Exception):
-                    chunks.close()
+                _give_up(session, chunks)
                 raise
 
     def close(self) -> None:
@@ -163,9 +158,9 @@ class SqlSource:
             yield
         finally:
             del self._holders[snapshot]
-            if not holder.busy.acquire(blocking=False):
-                holder.sound = False  # a slice was left half read
-        if not holder.sound:
+            if holder.unfinished:
+                _give_up(session, holder.unfinished)
+        if holder.unfinished:
             raise _Unsound
         try:
             self._dialect.leave_snapshot(session)
@@ -173,17 +168,19 @@ class SqlSource:
             raise _Unsound from None  # every slice has been read, so nothing is lost
 
     @contextmanager
-    def _reader(self, piece: Query, cancel: Cancel) -> Iterator[Session]:
+    def _reader(
+        self, piece: Query, cancel: Cancel
+    ) -> Iterator[tuple[Session, Generator[Chunk, None, None]]]:
         holder = self._holders.get(piece.snapshot or "")
         if holder and holder.busy.acquire(blocking=False):
             try:
-                if not holder.sound:
-                    raise PassingError(
-                        f"The snapshot of {piece.table!r} ended with an earlier slice. Run again."
-                    )
-                holder.sound = False
-                yield holder.session
-                holder.sound = True
+                if holder.unfinished:
+                    raise _snapshot_ended(piece)
+                holder.unfinished = holder.session.chunks(piece)
+                yield holder.session, holder.unfinished
+                if piece.snapshot not in self._holders:  # so its rows were cut short
+                    raise _snapshot_ended(piece)
+                holder.unfinished = None
             finally:
                 holder.busy.release()
             return
@@ -191,7 +188,7 @@ class SqlSource:
             if piece.snapshot:
                 with self._working(session, piece.table, cancel):
                     self._dialect.join_snapshot(session, piece.snapshot)
-            yield session
+            yield session, session.chunks(piece)
             if piece.snapshot:
                 with self._working(session, piece.table, cancel):
                     self._dialect.leave_snapshot(session)
@@ -199,6 +196,18 @@ class SqlSource:
     def _once(self, warning: str | None) -> tuple[str, ...]:
         mine = object()
         return (warning,) if warning and self._warned.setdefault(warning, mine) is mine else ()
+
+
+def _give_up(session: Session, chunks: Generator[Chunk, None, None]) -> None:
+    """A server would notice a closed connection only when it next had rows to send."""
+    with suppress(Exception):
+        session.interrupt()
+    with suppress(Exception):
+        chunks.close()
+
+
+def _snapshot_ended(piece: Query) -> PassingError:
+    return PassingError(f"The snapshot of {piece.table!r} ended before it was read. Run again.")
 
 
 def _columns(table: Description, names: Sequence[str]) -> tuple[Column, ...]:

@@ -1,0 +1,193 @@
+"""SQLite's loose typing, spellings of time, keys and files."""
+
+import sqlite3
+from contextlib import closing
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+
+import pyarrow as pa
+import pytest
+
+from loadbook.errors import LoadbookError, PassingError
+from loadbook.shaping.convert import convert
+from loadbook.sources.sql import rows, split, sqlite
+
+
+def one_column(lite, declared, values, **asked):
+    lite.execute(f"CREATE TABLE t (id INTEGER PRIMARY KEY, v {declared})")
+    lite.execute(f"INSERT INTO t (v) VALUES {', '.join(f'({value})' for value in values)}")
+    return lite.read("t", **asked)
+
+
+def quoted(texts):
+    return [f"'{text}'" for text in texts]
+
+
+@pytest.mark.parametrize(
+    ("declared", "kind"),
+    [
+        ("UNSIGNED BIG INT", pa.int64()),
+        ("NVARCHAR(70)", pa.string()),
+        ("Double Precision", pa.float64()),
+        ("numeric ( 10 , 2 )", pa.decimal128(10, 2)),
+        ("DECIMAL(5)", pa.decimal128(5, 0)),
+        ("DECIMAL(50,2)", pa.string()),
+        ("DATETIME(3)", pa.timestamp("us")),
+        ("TIMESTAMPTZ", pa.timestamp("us", "UTC")),
+        ("BOOLEAN", pa.bool_()),
+        ("POINT", pa.string()),
+        ("INTERVAL", pa.string()),
+        ("", pa.string()),
+    ],
+)
+def test_the_declared_type_decides(lite, declared, kind):
+    assert one_column(lite, declared, ["NULL"]).column("v").type == kind
+
+
+@pytest.mark.parametrize("declared", ["NUMERIC", ""])
+def test_a_column_without_a_real_type_keeps_every_value_as_text(lite, declared):
+    read = one_column(lite, declared, ["NULL", "4", "4.5", "'n/a'", "0.1 + 0.2"])
+    assert read.values("v") == [None, "4", "4.5", "n/a", "0.30000000000000004"]
+    assert read.column("v").rule
+
+
+@pytest.mark.parametrize(
+    ("declared", "values", "arrive", "misfits"),
+    [
+        ("INTEGER", ["4", "4.5", "'n/a'", "x'34'"], [4, None, None, None], [0, 1, 1, 1]),
+        ("FLOAT", ["0.1", "'n/a'", "9e999"], [0.1, None, float("inf")], [0, 1, 0]),
+        ("BOOLEAN", ["1", "0", "5"], [True, False, None], [0, 0, 1]),
+        ("NUMERIC(5,2)", ["0.1 + 0.2", "1.005"], [Decimal("0.3"), None], [0, 1]),
+        ("DATE", ["'2024-03-04'", "1709510400"], [date(2024, 3, 4), None], [0, 1]),
+    ],
+)
+def test_a_misfit_is_handed_over_for_its_row_to_be_rejected(
+    lite, declared, values, arrive, misfits
+):
+    read = one_column(lite, declared, values)
+    converted = convert(read.chunks[0].rows["v"], read.column("v").type)
+    assert converted.values.to_pylist() == arrive
+    assert converted.misfits.to_pylist() == misfits
+
+
+@pytest.mark.parametrize("value", ["x'73656372ff'", "CAST(x'73656372ff' AS TEXT)"])
+def test_bytes_that_are_no_text_stop_the_read_unless_cast_to_binary(lite, value):
+    with pytest.raises(LoadbookError, match=r"'v' holds .*cast: \{v: binary\}") as raised:
+        one_column(lite, "TEXT", ["'é'", value])
+    assert "secr" not in str(raised.value)
+    read = lite.read("t", fields={"cast": {"v": "binary"}})
+    assert read.values("v") == ["é".encode(), b"secr\xff"]
+
+
+def test_nul_in_text_survives_as_a_value_and_as_a_bound(lite):
+    values = ["'a'", "'p' || char(0) || 'q'"]
+    read = one_column(lite, "TEXT", values, watermark=("v",), since="p\x00q")
+    assert (read.values("v"), read.reading.cap) == (["p\x00q"], "p\x00q")
+
+
+NOT_EARLIER = [
+    "2024-03-04 08:00:00",
+    "2024-03-04T08:00",
+    "2024-03-04T08:00:00.0000004Z",
+    "2024-03-03 23:00:00-09:00",
+    "2024-03-05",
+]
+EARLIER = ["2024-03-04", "2024-03-04T07:59:59", "2024-03-04 09:00:00+02:00"]
+NO_DATES = ["", "03/04/2020", "2020-02-31", "12:00", "now", "2020-01-01 25:61"]
+
+
+def test_a_window_goes_by_the_instant_however_it_is_spelled_and_returns_what_is_no_date(lite):
+    values = [*quoted(NOT_EARLIER + NO_DATES), "2450000", *quoted(EARLIER)]
+    read = one_column(lite, "DATETIME", values, watermark=("v",), since=datetime(2024, 3, 4, 8))
+    assert read.raw("v") == [*NOT_EARLIER, *NO_DATES, "2450000"]
+
+
+def test_so_does_the_window_of_a_text_column(lite):
+    read = one_column(lite, "TEXT", quoted(NOT_EARLIER), watermark=("v",), since="2024-03-04T08:00")
+    assert read.raw("v") == NOT_EARLIER
+
+
+def test_an_offset_is_not_compared_with_local_time_as_if_that_were_utc(lite):
+    values = quoted(["2024-03-04T00:00:00Z", "2024-03-04 07:00:00", "2024-03-01T00:00:00Z"])
+    source = lite.source(timezone="Asia/Tokyo")
+    since = datetime(2024, 3, 4, 8)
+    assert one_column(
+        lite, "DATETIME", values, source=source, watermark=("v",), since=since
+    ).ids == [1]
+
+
+def test_a_future_text_in_another_spelling_does_not_become_the_cap(lite):
+    soon = datetime.now(UTC).replace(tzinfo=None) + timedelta(minutes=10)
+    values = quoted(["2024-03-04 08:00:00", f"{soon:%F %T}", "2199-01-01T00:00:00"])
+    read = one_column(lite, "TEXT", values, source=lite.source(timezone="UTC"), watermark=("v",))
+    assert read.reading.cap == "2024-03-04 08:00:00"
+
+
+def test_numbers_in_an_untyped_watermark_are_compared_as_numbers(lite):
+    read = one_column(lite, "", ["8", "9", "10"], watermark=("v",), since="9")
+    assert (read.values("v"), read.reading.cap) == (["9", "10"], "10")
+
+
+def test_a_float_that_is_read_as_the_bound_is_inside_the_window(lite):
+    values = ["0.7 + 0.1", "0.79"]
+    read = one_column(lite, "NUMERIC(5,2)", values, watermark=("v",), since=Decimal("0.80"))
+    assert read.values("v") == [Decimal("0.8")]
+
+
+def test_misfits_neither_set_the_cap_nor_fall_between_slices(lite):
+    fields = {"partition": {"column": "v", "count": 3}}
+    values = ["1", "50", "99", "'n/a'", "x'00'", "NULL", "2.5"]
+    read = one_column(lite, "INTEGER", values, fields=fields, watermark=("v",))
+    assert (read.ids, len(read.sizes), read.reading.cap) == (list(range(1, 8)), 3, 99)
+
+
+def test_only_keys_that_hold_on_every_row_are_unique(lite):
+    lite.execute(
+        """CREATE TABLE t (code TEXT PRIMARY KEY, a, b, c, d AS (a + 1), UNIQUE (b, a));
+        CREATE UNIQUE INDEX partial ON t (c) WHERE c > 0;
+        CREATE UNIQUE INDEX computed ON t (a, lower(c));
+        CREATE TABLE by_rowid (id INTEGER PRIMARY KEY);
+        CREATE VIEW broken AS SELECT * FROM missing"""
+    )
+    by_rowid, table = lite.source().discover()
+    assert table.unique == (("code",), ("b", "a"))
+    assert [column.name for column in table.columns] == ["code", "a", "b", "c", "d"]
+    assert (table.columns[0].nullable, by_rowid.columns[0].nullable) == (True, False)
+
+
+def test_a_big_table_is_split_by_its_key_when_there_are_readers_to_spare(lite, monkeypatch):
+    monkeypatch.setattr(split, "MIN_SLICE_ROWS", 10)
+    monkeypatch.setattr(sqlite, "_COUNTED_ROWS", 20)
+    lite.create("t", {"id": "INTEGER"}, [(n * 3,) for n in range(100)], key=["id"])
+    read = lite.read("t", readers=2)
+    assert 95 <= read.table.estimated_rows <= 105
+    assert (read.sizes, read.reading.one_snapshot) == ([25, 25, 25, 25], True)
+    assert lite.read("t").sizes == [100]
+
+
+def test_wide_rows_come_in_small_chunks(lite):
+    read = one_column(lite, "BLOB", ["zeroblob(100000)"] * 200)
+    assert sum(read.sizes) == 200
+    assert max(chunk.rows.nbytes for chunk in read.chunks) <= rows.CHUNK_BYTES
+
+
+def test_a_missing_file_is_named_and_not_created(lite):
+    (lite.folder / "chinook.sqlite").touch()
+    with pytest.raises(LoadbookError, match=r"does not exist\. Did you mean 'chinook\.sqlite'"):
+        lite.source(path="chinok.sqlite").discover()
+    assert not (lite.folder / "chinok.sqlite").exists()
+
+
+def test_a_file_that_is_no_database_is_refused_for_good(lite):
+    (lite.folder / "notes.txt").write_text("not a database " * 100)
+    with pytest.raises(LoadbookError, match="unencrypted SQLite file") as raised:
+        lite.source(path="notes.txt").discover()
+    assert not isinstance(raised.value, PassingError)
+
+
+def test_a_locked_file_is_worth_another_try(lite, monkeypatch):
+    monkeypatch.setattr(sqlite, "_LOCK_WAIT_SECONDS", 0)
+    with closing(sqlite3.connect(lite.folder / lite.connection["path"])) as writer:
+        writer.execute("BEGIN EXCLUSIVE")
+        with pytest.raises(PassingError, match="locked"):
+            lite.source().discover()
