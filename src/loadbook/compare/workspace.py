@@ -40,7 +40,7 @@ class Workspace:
         return int(self.row(f"SELECT count(*) FROM {rows}")[0])
 
     def stream(self, sql: str, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-        for batch in self.db.execute(sql).to_arrow_reader(_BATCH_ROWS):
+        for batch in self.db.sql(sql).to_arrow_reader(_BATCH_ROWS):
             columns = [column.cast(field.type) for column, field in zip(batch, schema, strict=True)]
             yield pa.RecordBatch.from_arrays(columns, schema=schema)
 

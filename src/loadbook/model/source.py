@@ -1,6 +1,6 @@
 """The source protocol: describe a table, cut a read into slices, stream a slice as Arrow."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from datetime import date, datetime
@@ -71,6 +71,10 @@ class Chunk:
 
     rows: pa.RecordBatch  # the requested columns, in order; a few MB at most
     nulled: Mapping[str, int] = field(default_factory=dict)  # by the source itself, per column
+    # Says where rows of this chunk, by position, came from: "prices.csv, line 7". For rejects.
+    locate: Callable[[Sequence[int]], Sequence[str]] | None = None
+    # Rows that could not be split into columns: why and where, without their values; then their text.
+    unreadable: Sequence[tuple[str, str]] = ()
 
 
 class Source(Protocol):

@@ -18,7 +18,9 @@ VALID_FROM = "_lb_valid_from"
 VALID_TO = "_lb_valid_to"
 CURRENT = "_lb_current"
 DELETED_AT = "_lb_deleted_at"
+FILE = "_lb_file"  # a source of files describes and fills it like any column
 REASON = "_lb_reason"
+RAW = "_lb_raw"
 PLACE = "_lb_place"  # never stored: where a scanned row lies, as the target counts
 
 
