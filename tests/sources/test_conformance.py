@@ -144,6 +144,11 @@ def test_a_window_falls_back_to_later_columns_and_takes_filled_ones(db):
     assert db.read("things", watermark=("u", "c"), since=NOON, filled=("f",)).ids == [2, 4, 5, 6]
 
 
+def test_the_cap_of_fallback_numbers_is_the_highest_in_any_column(db):
+    db.create("things", {"id": "integer", "u": "integer"}, [(1, 5), (9, None)])
+    assert db.read("things", watermark=("u", "id")).reading.cap == 9
+
+
 @pytest.mark.parametrize("zone", ["Pacific/Kiritimati", "Pacific/Pago_Pago"])
 def test_a_future_row_does_not_carry_the_cap_past_the_clock_in_the_named_zone(db, zone):
     future = datetime(2199, 1, 1)
@@ -202,7 +207,7 @@ def test_a_partition_column_must_be_there_and_be_a_number_or_a_time(db):
     db.create("things", {"id": "integer", "name": "text"})
     with pytest.raises(LoadbookError, match=r"'name' is .*Use one of id"):
         db.read("things", fields={"partition": {"column": "name"}})
-    with pytest.raises(LoadbookError, match="no column 'idd'. Did you mean 'id'"):
+    with pytest.raises(LoadbookError, match=r"no column 'idd'\. Did you mean 'id'"):
         db.read("things", fields={"partition": {"column": "idd"}})
 
 

@@ -148,6 +148,17 @@ def test_block_slices_share_one_snapshot_on_one_connection(pg, postgres, monkeyp
     assert readers(postgres, "state <> 'idle'") == 0
 
 
+def test_a_big_table_without_blocks_of_its_own_is_split_by_its_key(pg, monkeypatch):
+    monkeypatch.setattr(split, "MIN_SLICE_ROWS", 10)
+    pg.execute(
+        """CREATE TABLE t (id int PRIMARY KEY) PARTITION BY RANGE (id);
+        CREATE TABLE part PARTITION OF t DEFAULT;
+        INSERT INTO t SELECT generate_series(1, 100); ANALYZE t"""
+    )
+    assert pg.read("t", readers=2).sizes == [25, 25, 25, 25]
+    assert pg.read("t").sizes == [100]
+
+
 def test_a_reader_beside_the_holder_joins_its_snapshot(pg, postgres):
     numbers(pg, 10)
     source = pg.source()
@@ -293,7 +304,7 @@ def test_a_line_that_is_cut_in_mid_read_does_not_pass_for_the_end_of_the_table(p
 
 def test_an_error_in_the_middle_of_a_view_is_not_worth_a_retry(pg):
     pg.execute("CREATE VIEW t AS SELECT 1 / (5000 - n) AS id FROM generate_series(1, 9000) n")
-    with pytest.raises(LoadbookError, match="'shop': division by zero. Check") as raised:
+    with pytest.raises(LoadbookError, match=r"'shop': division by zero\. Check") as raised:
         pg.read("t")
     assert not isinstance(raised.value, PassingError)
 

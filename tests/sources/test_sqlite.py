@@ -155,14 +155,13 @@ def test_only_keys_that_hold_on_every_row_are_unique(lite):
     assert (table.columns[0].nullable, by_rowid.columns[0].nullable) == (True, False)
 
 
-def test_a_big_table_is_split_by_its_key_when_there_are_readers_to_spare(lite, monkeypatch):
+def test_a_big_table_is_estimated_without_counting_it_and_read_in_one_piece(lite, monkeypatch):
     monkeypatch.setattr(split, "MIN_SLICE_ROWS", 10)
     monkeypatch.setattr(sqlite, "_COUNTED_ROWS", 20)
     lite.create("t", {"id": "INTEGER"}, [(n * 3,) for n in range(100)], key=["id"])
     read = lite.read("t", readers=2)
     assert 95 <= read.table.estimated_rows <= 105
-    assert (read.sizes, read.reading.one_snapshot) == ([25, 25, 25, 25], True)
-    assert lite.read("t").sizes == [100]
+    assert read.sizes == [100]
 
 
 def test_wide_rows_come_in_small_chunks(lite):

@@ -20,8 +20,9 @@ types as a full one. A value arrives exact unless a rule is given below; `plan` 
 applies to a load. Types are named as `cast` names them: `timestamp_ntz` has no zone, and
 `timestamp_ltz` is an instant. Both keep microseconds.
 
-A decimal that has no declared size, or more than {MAX_DECIMAL_DIGITS} digits, arrives as exact text. Give it
-a size with `cast: {{amount: "decimal(18,4)"}}`; a value that does not fit then rejects its row.
+A decimal that has no declared size, or more than {MAX_DECIMAL_DIGITS} digits, arrives as exact
+text. Give it a size with `cast: {{amount: "decimal(18,4)"}}`; a value that does not fit then
+rejects its row.
 [Columns](columns.md) covers casts, and [targets](targets.md) how each target stores these types.
 """
 NAMES = {

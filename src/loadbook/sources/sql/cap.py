@@ -79,8 +79,8 @@ class Survey:
         return Clock(self.dialect.now(self.session), self.zone)
 
     def _highest(self, watermark: Sequence[Column], up_to: str | None = None) -> Any:
-        """Of the first column that has a value. Where that is not the highest of all the columns,
-        the cap is only lower, and this way each is compared by the source and by its index."""
+        """Column by column, so that each can use its index."""
+        found = []
         for column in watermark:
             where = self.dialect.ordinary(column)
             if up_to is not None:
@@ -91,9 +91,11 @@ class Survey:
             rows = self.session.rows(
                 self.dialect.extreme(column, self.relation, where, highest=True)
             )
-            if rows and rows[0][0] is not None:
-                return as_bound(rows[0][0], watermark[0].type)
-        return None
+            found += [as_bound(value, watermark[0].type) for (value,) in rows]
+        values: list[Any] = [value for value in found if value is not None]
+        if any(isinstance(value, str) and not parse_iso(value) for value in values):
+            return values[0]  # only the source knows how such text sorts, and a low cap is safe
+        return max(values, default=None)
 
     def _text_limits(self, watermark: Sequence[Column]) -> Limits:
         highest = self._highest(watermark)

@@ -136,7 +136,7 @@ class Postgres(Dialect):
         if not blocks:
             return None  # it keeps no rows itself
         count = split.automatic_count(rows or blocks * _ROWS_A_BLOCK, readers)
-        cuts = [f"'({block},0)'::tid" for block in split.cut_points(0, blocks - 1, count)]
+        cuts = [f"'({block!r},0)'::tid" for block in split.cut_points(0, blocks - 1, count)]
         return split.ranges("ctid", cuts, nullable=False)
 
     def export_snapshot(self, session: Session, table: Description) -> str | None:

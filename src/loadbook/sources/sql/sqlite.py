@@ -208,6 +208,10 @@ class Sqlite(Dialect):
             earlier += f" AND ({alike} OR julianday({name}) < {limit} - {slack})"
         return f"NOT coalesce({earlier}, {name} IS NULL)"
 
+    def own_split(self, session: Session, table: Description, readers: int) -> list[str] | None:
+        """Threads would contend for the interpreter at every row, and be slower than one."""
+        return []
+
     def ordinary(self, column: Column) -> str:
         name = self.quote(column.name)
         if is_number(column.type):
