@@ -1,45 +1,39 @@
-"""A lake on S3 or Azure. Files go through deltalake's own client, so data and log sign in alike."""
+"""A lake on S3 or Azure.
 
-import os
+obstore wraps the same Rust client as deltalake, so data and log sign in with the same settings.
+deltalake's own file handler would do, but it holds the GIL while it waits for the network."""
+
+import io
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import timedelta
 from functools import cached_property
+from types import ModuleType
 from typing import Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 import pyarrow as pa
 from deltalake.exceptions import DeltaError
-from deltalake.fs import DeltaStorageHandler
-from pyarrow.fs import FileSelector, FileType
 
-from loadbook.errors import LoadbookError, PassingError
+from loadbook.errors import LoadbookError, PassingError, import_extra
 from loadbook.model.access import Access
-from loadbook.spec.lakes import (
-    Bucket,
-    KeyAuth,
-    LakeLocation,
-    ManagedIdentityAuth,
-    SasAuth,
-    ServicePrincipalAuth,
-)
-from loadbook.spec.values import Secret
+from loadbook.spec.lakes import Bucket, LakeLocation
+from loadbook.targets.delta.cloud_options import in_public_azure, store_options
+from loadbook.targets.delta.folders import check_folder
 
-Options = dict[str, str | Secret | None]
-
+_PART_BYTES = 8 << 20
 # A job has retries of its own, so a store that is down should say so in seconds.
-_PATIENCE = {
-    "connect_timeout": "5s",
-    "timeout": "60s",
-    "max_retries": "3",
-    "retry_timeout": "10s",
-    "backoff_config.init_backoff": "200ms",
-}
+_RETRIES = 3
+_RETRY_SECONDS = 10
+_ONELAKE_BLOBS = "blob.fabric.microsoft.com"
+_NO_BUCKET = r"NoSuchBucket|ContainerNotFound|(Filesystem|Workspace|Artifact)NotFound"
+_OURS = r"S3|MicrosoftAzure|Error performing"
 _SIGN_IN = "Check `auth`, that its secret is current, and that it may read and write there."
 _FAULTS: tuple[tuple[str, type[LoadbookError], str], ...] = (
     (
-        r"NoSuchBucket|ContainerNotFound|(Filesystem|Workspace|Artifact)NotFound",
+        _NO_BUCKET,
         LoadbookError,
         "There is no such bucket or container. Create it, or correct `path`.",
     ),
@@ -54,7 +48,7 @@ _FAULTS: tuple[tuple[str, type[LoadbookError], str], ...] = (
         "The bucket is in another region. Set `region`.",
     ),
     (
-        r"status code: (5\d\d|408|429)|error sending request|timed out|body error|decoding response",
+        r"status code:? (5\d\d|408|429)|error sending request|timed out|(response|request) body",
         PassingError,
         "The store or its sign-in service does not answer. Check `endpoint` and the network.",
     ),
@@ -72,6 +66,7 @@ class CloudLake:
     location: LakeLocation
     bucket: Bucket
     access: Access
+    _items: dict[str, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def __reduce__(self) -> tuple[type, tuple[LakeLocation, Bucket, Access]]:
         return type(self), (self.location, self.bucket, self.access)  # not the signed-in client
@@ -81,123 +76,69 @@ class CloudLake:
         return self.bucket.is_onelake
 
     def uri(self, relative: str) -> str:
-        bucket = self.bucket
-        path = quote(f"{bucket.folder}/{relative}".strip("/"))
-        if self._in_public_azure:
+        check_folder(self._key(relative))
+        bucket, path = self.bucket, quote(self._key(relative))
+        if in_public_azure(bucket):
             return f"abfss://{bucket.name}@{bucket.host}/{path}"
         return f"{'s3' if bucket.cloud == 's3' else 'az'}://{bucket.name}/{path}"
 
-    @property
-    def _in_public_azure(self) -> bool:
-        """deltalake knows these hosts, and must be given any other as an endpoint."""
-        return (self.bucket.host or "").endswith((".core.windows.net", ".fabric.microsoft.com"))
-
     def options(self) -> dict[str, str]:
-        given = self._s3() if self.bucket.cloud == "s3" else self._azure()
-        reveal = self.access.secrets.reveal
-        return _PATIENCE | {key: reveal(value) for key, value in given.items() if value is not None}
-
-    def _s3(self) -> Options:
-        place = self.location
-        options: Options = {"aws_endpoint_url": place.endpoint, "aws_region": place.region}
-        if place.endpoint:
-            options["aws_region"] = place.region or "us-east-1"
-            options["aws_allow_http"] = _flag(place.endpoint.startswith("http:"))
-        if isinstance(place.auth, KeyAuth):
-            options["aws_access_key_id"] = place.auth.key_id
-            options["aws_secret_access_key"] = place.auth.key
-            options["aws_session_token"] = place.auth.session_token
-        return options
-
-    def _azure(self) -> Options:
-        bucket, auth = self.bucket, self.location.auth
-        endpoint = self.location.endpoint
-        if endpoint is None and bucket.host and not self._in_public_azure:
-            endpoint = f"https://{bucket.host.replace('.dfs.', '.blob.')}"
-        options: Options = {
-            "azure_storage_account_name": bucket.account,
-            "azure_storage_endpoint": endpoint,
-            "azure_use_fabric_endpoint": _flag(self.is_onelake),
+        return {
+            **store_options(self.location, self.bucket, self.access.secrets),
+            **self._client_options,
+            "max_retries": str(_RETRIES),
+            "retry_timeout": f"{_RETRY_SECONDS}s",
         }
-        if emulator := self._emulator():
-            # Azurite lists wrongly unless deltalake knows that it is Azurite, and deltalake then
-            # takes its address from this variable alone.
-            os.environ["AZURITE_BLOB_STORAGE_URL"] = emulator
-            options["azure_storage_use_emulator"] = "true"
-        match auth:
-            case KeyAuth():
-                options["azure_storage_account_key"] = auth.key
-            case SasAuth():
-                options["azure_storage_sas_key"] = auth.token
-            case ServicePrincipalAuth():
-                options["azure_tenant_id"] = auth.tenant_id
-                options["azure_client_id"] = auth.client_id
-                options["azure_client_secret"] = auth.client_secret
-                options["azure_authority_host"] = auth.authority
-            case ManagedIdentityAuth():
-                options["azure_client_id"] = auth.client_id
-                options["azure_msi_endpoint"] = auth.identity_endpoint
-        if (endpoint or "").startswith("http:"):
-            options["allow_http"] = "true"
-        return options
-
-    def _emulator(self) -> str | None:
-        """Azure itself has the account in the host's name. Azurite has it in the path."""
-        endpoint, account = self.location.endpoint, self.bucket.account
-        if not endpoint or not isinstance(self.location.auth, KeyAuth | SasAuth | None):
-            return None
-        if (urlsplit(endpoint).hostname or "").startswith(f"{account}."):
-            return None
-        return endpoint.removesuffix(f"/{account}")
-
-    @cached_property
-    def _store(self) -> Any:
-        return DeltaStorageHandler(self.uri(""), self.options())
 
     @contextmanager
     def open_output(self, relative: str) -> Iterator[pa.NativeFile]:
-        sink = self._store.open_output_stream(relative)
-        try:
-            yield sink
-            sink.close()
-        except BaseException:
-            with suppress(Exception):  # closing is the only way to end an upload
-                sink.close()
-                self.delete(relative)
-            raise
+        with self._client() as store:
+            upload = self._library.open_writer(
+                store, self._key(relative), buffer_size=_PART_BYTES, max_concurrency=2
+            )
+        yield pa.PythonFile(_Upload(self, upload), mode="w")
+        with self._client():
+            upload.close()  # only now does the file come to be
 
     def open_input(self, relative: str) -> pa.NativeFile:
-        return self._store.open_input_file(relative)
+        key = self._key(relative)
+        with self._client() as store:
+            return pa.PythonFile(_Download(self, key, store.head(key)["size"]), mode="r")
 
     def read(self, relative: str) -> bytes | None:
-        try:
-            with self.open_input(relative) as source:
-                return bytes(source.read())
-        except FileNotFoundError:
-            return None
+        with suppress(FileNotFoundError), self._client() as store:
+            return bytes(store.get(self._key(relative)).bytes())
+        return None
 
     def write(self, relative: str, data: bytes) -> None:
-        with self._store.open_output_stream(relative) as sink:
-            sink.write(data)
+        with self._client() as store:
+            store.put(self._key(relative), data, use_multipart=False)
 
     def size(self, relative: str) -> int | None:
-        try:
-            with self.open_input(relative) as source:
-                return int(source.size())
-        except FileNotFoundError:
-            return None
+        with suppress(FileNotFoundError), self._client() as store:
+            return int(store.head(self._key(relative))["size"])
+        return None
 
     def list(self, relative_folder: str, recursive: bool = False) -> list[str]:
-        wanted = FileSelector(relative_folder, allow_not_found=True, recursive=recursive)
-        found = self._store.get_file_info_selector(wanted)
-        return sorted(entry.path for entry in found if entry.type == FileType.File)
+        folder = self._key(relative_folder) or None
+        with self._client() as store:
+            if recursive:
+                found = store.list(folder).collect()
+            else:
+                found = store.list_with_delimiter(folder)["objects"]
+        return sorted(each["path"].removeprefix(f"{self.bucket.folder}/") for each in found)
 
     def delete(self, relative: str) -> None:
-        with suppress(FileNotFoundError):
-            self._store.delete_file(relative)
+        with suppress(FileNotFoundError), self._client() as store:
+            if self.is_onelake:
+                item, _, below = self._key(relative).partition("/")
+                self._onelake_item(item).delete(below)
+            else:
+                store.delete(self._key(relative))
 
     def explain(self, error: BaseException) -> LoadbookError | None:
-        if not isinstance(error, OSError | DeltaError | pa.ArrowException):
+        # A source's fault may pass this way too, and is not the store's.
+        if not isinstance(error, OSError | DeltaError) or not re.search(_OURS, str(error)):
             return None
         text = " ".join(re.sub(r"\x1b\[\d*m|↳", " ", str(error)).split())
         # A query string may hold a signature, in an encoding that would escape redaction.
@@ -208,6 +149,95 @@ class CloudLake:
                 return kind(f"{start} {advice} The store said: {text[:500]}")
         return None
 
+    def _key(self, relative: str) -> str:
+        return f"{self.bucket.folder}/{relative}".strip("/")
 
-def _flag(value: bool) -> str:
-    return "true" if value else "false"
+    @property
+    def _client_options(self) -> dict[str, str]:
+        plain = (self.location.endpoint or "").startswith("http:")
+        return {"connect_timeout": "5s", "timeout": "60s", "allow_http": str(plain).lower()}
+
+    @property
+    def _library(self) -> ModuleType:
+        return import_extra("obstore", extra=self.bucket.cloud)
+
+    @cached_property
+    def _store(self) -> Any:
+        return self._connect(self.bucket.name)
+
+    def _connect(self, bucket: str, **overrides: str) -> Any:
+        stores = self._library.store
+        return (stores.S3Store if self.bucket.cloud == "s3" else stores.AzureStore)(
+            bucket,
+            config=store_options(self.location, self.bucket, self.access.secrets) | overrides,
+            client_options=self._client_options,
+            retry_config={
+                "max_retries": _RETRIES,
+                "retry_timeout": timedelta(seconds=_RETRY_SECONDS),
+            },
+        )
+
+    def _onelake_item(self, item: str) -> Any:
+        """The client deletes by a batch sent to the container. OneLake refuses a batch whose URL
+        names only the workspace, so here the item plays the container."""
+        if item not in self._items:
+            server = self.location.endpoint or f"https://{self.bucket.account}.{_ONELAKE_BLOBS}"
+            workspace = f"{server}/{self.bucket.name}"
+            self._items[item] = self._connect(item, azure_storage_endpoint=workspace)
+        return self._items[item]
+
+    @contextmanager
+    def _client(self) -> Iterator[Any]:
+        """The store, whose errors leave the block as OSError."""
+        failures = self._library.exceptions.BaseError
+        try:
+            yield self._store
+        except (failures, OSError) as error:
+            text = str(error).partition("\n\nDebug source")[0]
+            absent = isinstance(error, FileNotFoundError) and not re.search(_NO_BUCKET, text)
+            raise (FileNotFoundError if absent else OSError)(text) from None
+
+
+class _Upload(io.RawIOBase):
+    def __init__(self, lake: CloudLake, upload: Any) -> None:
+        self._lake, self._upload = lake, upload
+        self._sent = 0
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        with self._lake._client():
+            written = int(self._upload.write(bytes(data)))
+        self._sent += written
+        return written
+
+    def tell(self) -> int:
+        return self._sent
+
+
+class _Download(io.RawIOBase):
+    """Fetches just the ranges that are read."""
+
+    def __init__(self, lake: CloudLake, key: str, size: int) -> None:
+        self._lake, self._key, self._size = lake, key, size
+        self._at = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._at = (0, self._at, self._size)[whence] + offset
+        return self._at
+
+    def read(self, size: int = -1) -> bytes:
+        end = self._size if size < 0 else min(self._size, self._at + size)
+        if end <= self._at:
+            return b""
+        with self._lake._client() as store:
+            data = bytes(store.get_range(self._key, start=self._at, end=end))
+        self._at = end
+        return data

@@ -14,6 +14,7 @@ import pyarrow as pa
 from loadbook.errors import LoadbookError, PassingError
 from loadbook.model.access import Access
 from loadbook.spec.connections import DeltaConnection
+from loadbook.targets.delta.folders import check_folder
 
 
 class Lake(Protocol):
@@ -70,7 +71,8 @@ def lake_address(connection: DeltaConnection, access: Access) -> str:
     elif bucket.cloud == "s3":
         root = f"s3://{bucket.name}"
     else:
-        host = (bucket.host or f"{bucket.account}.dfs.core.windows.net").replace(".blob.", ".dfs.")
+        domain = "fabric.microsoft.com" if bucket.is_onelake else "core.windows.net"
+        host = (bucket.host or f"{bucket.account}.dfs.{domain}").replace(".blob.", ".dfs.")
         root = f"abfss://{bucket.name.lower()}@{host}"
     return f"{root}/{bucket.folder}".rstrip("/")
 
@@ -100,6 +102,7 @@ class LocalLake:
     is_onelake = False
 
     def uri(self, relative: str) -> str:
+        check_folder((self.root / relative).as_posix())
         return (self.root / relative).as_uri()
 
     def options(self) -> None:

@@ -116,7 +116,8 @@ def index_keys(session: Session, name: TableName, keys: Sequence[str]) -> None:
     keys = keys[:_MOST_INDEX_COLUMNS]
     indexes = session.rows(f"""
         SELECT indisunique, ARRAY(
-            SELECT coalesce(attname::text, '') FROM unnest(indkey) WITH ORDINALITY AS k(number, place)
+            SELECT coalesce(attname::text, '')
+            FROM unnest(indkey) WITH ORDINALITY AS k(number, place)
             LEFT JOIN pg_attribute ON attrelid = indrelid AND attnum = number
             WHERE place <= indnkeyatts ORDER BY place)
         FROM pg_index

@@ -70,9 +70,9 @@ class PostgresStaging:
 
 def drop_staged(session: Session, target: TableName, attempt: str) -> None:
     found = session.rows(
-        "SELECT oid::regclass::text FROM pg_class WHERE relkind = 'r' "
-        f"AND relname ~ {literal('^' + _prefix(attempt))} "
-        f"AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = {literal(target.schema)})"
+        "SELECT c.oid::regclass::text FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace "
+        f"WHERE nspname = {literal(target.schema)} AND relkind = 'r' "
+        f"AND relname ~ {literal('^' + _prefix(attempt))}"
     )
     if found:
         session.run(f"DROP TABLE IF EXISTS {', '.join(name for (name,) in found)}")
