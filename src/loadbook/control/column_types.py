@@ -1,6 +1,7 @@
 """Column types that behave alike in every control database."""
 
 from datetime import UTC, datetime
+from typing import Any
 
 from sqlalchemy import DateTime, Dialect, TypeDecorator, UnicodeText
 
@@ -18,6 +19,18 @@ class Moment(TypeDecorator[datetime]):
         if value is None:
             return None
         return value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC)
+
+    def result_processor(self, dialect: Dialect, coltype: Any) -> Any:
+        """SQLite lets an edit put anything in a column. A time that is none reads as 1970."""
+        read: Any = super().result_processor(dialect, coltype)
+
+        def read_leniently(value: object) -> Any:
+            try:
+                return read(value)
+            except (TypeError, ValueError):
+                return datetime.fromtimestamp(0, UTC)
+
+        return read_leniently
 
 
 class Prose(TypeDecorator[str]):

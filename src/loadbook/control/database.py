@@ -58,6 +58,20 @@ class Database:
             db.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else _POSTGRES_TURN)
             yield db
 
+    @contextmanager
+    def restructure(self) -> Iterator[Connection]:
+        """A write that may create and rebuild tables."""
+        if not self.is_sqlite:
+            with self.write() as db:
+                yield db
+            return
+        with self._turn, self._explained(), self.engine.begin() as db:
+            db.detach()  # its settings must not return to the pool
+            _use_write_ahead_log(db)
+            db.exec_driver_sql("PRAGMA foreign_keys = OFF")  # SQLite rebuilds by copy and drop
+            db.exec_driver_sql("BEGIN IMMEDIATE")
+            yield db
+
     def now(self, db: Connection) -> datetime:
         """The database's clock, which all hosts share."""
         moment: datetime = db.execute(self._clock).scalar_one()
@@ -76,8 +90,8 @@ class Database:
             raise kind(f"The control database ({self.where}) failed: {cause}. {fix}") from None
 
     def _diagnose(self, error: exc.DBAPIError) -> tuple[type[LoadbookError], str]:
-        code = getattr(error.orig, "sqlite_errorname", None) or getattr(error.orig, "sqlstate", "")
-        if str(code).startswith("SQLITE_BUSY"):
+        code = _code(error)
+        if code.startswith("SQLITE_BUSY"):
             return ControlUnavailable, "End the program that holds a transaction open on it."
         if code == "42501":
             return LoadbookError, (
@@ -89,6 +103,10 @@ class Database:
         ):
             return ControlUnavailable, "Check the server, and `control:` in loadbook.yaml."
         return LoadbookError, "Check `control:` in loadbook.yaml, and that it can be written to."
+
+
+def _code(error: exc.DBAPIError) -> str:
+    return str(getattr(error.orig, "sqlite_errorname", None) or getattr(error.orig, "sqlstate", ""))
 
 
 def connect(control: connections.Connection, access: Access) -> Database:
@@ -114,8 +132,8 @@ def _sqlite(path: Path, secrets: Secrets) -> Database:
         raw = sqlite3.connect(
             path, timeout=LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False
         )
+        raw.text_factory = lambda stored: stored.decode(errors="replace")  # after an edit by hand
         try:
-            _use_write_ahead_log(raw)
             raw.execute("PRAGMA foreign_keys = ON")
             # A power cut may lose the last commits. The receipts in the targets make that safe.
             raw.execute("PRAGMA synchronous = NORMAL")
@@ -128,15 +146,15 @@ def _sqlite(path: Path, secrets: Secrets) -> Database:
     return Database(engine, str(path), secrets)
 
 
-def _use_write_ahead_log(raw: sqlite3.Connection) -> None:
+def _use_write_ahead_log(db: Connection) -> None:
     """This switch ignores the busy timeout, so two processes creating the file need a loop."""
     deadline = time.monotonic() + LOCK_WAIT_SECONDS
     while True:
         try:
-            raw.execute("PRAGMA journal_mode = WAL")
+            db.exec_driver_sql("PRAGMA journal_mode = WAL").all()
             return
-        except sqlite3.OperationalError as error:
-            if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
+        except exc.OperationalError as error:
+            if not _code(error).startswith("SQLITE_BUSY") or time.monotonic() > deadline:
                 raise
             time.sleep(0.01)
 

@@ -42,7 +42,7 @@ class Ledger:
         self._database = database
         self._call = call
         self._owns = call.scope.owns
-        self._own = _ATTEMPTS.where(self._owns(attempts), attempts.c.id == bindparam("which"))
+        self._two = _ATTEMPTS.where(attempts.c.id.in_([bindparam("one"), bindparam("other")]))
         self._in_run = _ATTEMPTS.where(
             self._owns(attempts),
             attempts.c.run == bindparam("of_run"),
@@ -123,9 +123,13 @@ class Ledger:
 
     def heal(self, claim: Claim, receipt: Receipt) -> Literal["done", "healed"] | None:
         """Record the success that a receipt proves. "done" if that was this job's in this run:
-        the claim's own attempt then succeeds in the same commit, so no crash can repeat the work."""
+        the claim's own attempt then succeeds in the same commit, so no crash repeats the work."""
         with self._database.read() as db:
-            known = db.execute(self._own, {"which": receipt.attempt}).first()
+            found = db.execute(self._two, {"one": receipt.attempt, "other": claim.attempt.id})
+            by_id = {row.id: row for row in found}
+        if not claim.is_reset and by_id[claim.attempt.id].status == "succeeded":
+            return "done"  # this is a repeat
+        known = by_id.get(receipt.attempt)
         if known is None or known.status == "succeeded":
             return None
         with self._database.write() as db:
@@ -160,6 +164,8 @@ class Ledger:
     def block(self, run: int, reasons: Mapping[str, str]) -> None:
         """A blocked job has no attempt, so only its state tells why it did not run."""
         with self._database.write() as db:
+            if not calls.is_open(db, self._call.id):
+                return
             for job, reason in reasons.items():
                 known = db.execute(self._state, {"of_job": job}).first() is not None
                 self._put_state(db, job, known, {"blocked_in_run": run, "blocked_because": reason})

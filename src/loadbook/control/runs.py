@@ -83,6 +83,7 @@ class Runs:
     ) -> Run:
         """Open the run, resume it, or join it while it is live. Raises BatchBusy."""
         with self._database.write() as db:
+            calls.close(db, call.id)  # this may be a repeat, after a lost connection
             live = self._live_calls(db, batch)
             found = self._find(db, batch, business_date)
             for other in live:

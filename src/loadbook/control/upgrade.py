@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from sqlalchemy import Column, Connection, MetaData, String, Table, select
+from sqlalchemy import Column, Connection, MetaData, PrimaryKeyConstraint, String, Table, select
 
 from loadbook.control import schema
 from loadbook.control.database import Database
@@ -14,20 +14,25 @@ MIGRATIONS = Path(__file__).with_name("migrations")
 
 # Alembic's own version table.
 revision_table = Table(
-    schema.REVISION_TABLE, MetaData(), Column("version_num", String(32), primary_key=True)
+    schema.REVISION_TABLE,
+    MetaData(),
+    Column("version_num", String(32)),
+    PrimaryKeyConstraint("version_num", name=f"{schema.REVISION_TABLE}_pkc"),
 )
 
 
 def ensure_current(database: Database) -> None:
     with database.read() as db:
-        if _stored_revision(database, db) == schema.REVISION:
+        stored = _stored_revision(database, db)
+        if stored == schema.REVISION:
             return
-    with database.write() as db:
+        if stored is None and database.is_sqlite:
+            _refuse_foreign_file(database, db)
+    with database.restructure() as db:
         stored = _stored_revision(database, db)  # another process may have got here first
         if stored == schema.REVISION:
             return
         if database.is_sqlite:
-            _refuse_foreign_file(database, db, stored)
             _drop_derived(db)
         else:
             _enter_schema(db)
@@ -37,9 +42,14 @@ def ensure_current(database: Database) -> None:
             db.execute(revision_table.insert().values(version_num=schema.REVISION))
         else:
             migrate(db)
-        create_views(db)
-        if database.is_sqlite:
-            create_triggers(db)
+        create_derived(db)
+
+
+def create_derived(db: Connection) -> None:
+    """Views and triggers follow from the tables, so no migration has to mention them."""
+    create_views(db)
+    if db.dialect.name == "sqlite":
+        create_triggers(db)
 
 
 def migrate(db: Connection) -> None:
@@ -71,8 +81,8 @@ def _stored_revision(database: Database, db: Connection) -> str | None:
     return stored
 
 
-def _refuse_foreign_file(database: Database, db: Connection, stored: str | None) -> None:
-    if stored is None and db.exec_driver_sql("SELECT 1 FROM sqlite_master").first():
+def _refuse_foreign_file(database: Database, db: Connection) -> None:
+    if db.exec_driver_sql("SELECT 1 FROM sqlite_master").first():
         raise LoadbookError(
             f"{database.where} holds other tables and is not a control database. "
             "Give `control:` in loadbook.yaml a file of its own."

@@ -132,7 +132,7 @@ class Dispatcher:
             for _, attempt in now.live.values():
                 attempt.end_early("cancelled", self.stop_reason or "The run ended.")
         blocked = {one.job: one.error or "" for one in now.results if one.status == "blocked"}
-        if run and blocked and not self._lost.is_set():
+        if run and blocked:
             self.patiently(lambda: self._ledger.block(run.number, blocked))
         return now.results
 

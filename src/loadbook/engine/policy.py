@@ -80,7 +80,7 @@ def narrow(specs: Specs, batch: Batch, select: Sequence[str], exclude: Sequence[
     names = ", ".join(sorted(selected)[:10]) + (", ..." if len(selected) > 10 else "")
     if selected & enabled_jobs(specs):
         raise LoadbookError(
-            f"Batch {batch.name!r} runs none of the selected jobs ({names}). Name a batch that does."
+            f"Batch {batch.name!r} runs none of the selected jobs ({names}). Name one that does."
         )
     raise LoadbookError(
         f"The selected jobs ({names}) are disabled, or their stage is. Enable them to run them."
@@ -102,6 +102,6 @@ def later_stages_start(on_failure: str, *, stage_succeeded: bool) -> bool:
 
 
 def pause_before_retry(failures: int, chance: float) -> float:
-    """Doubles each time. `chance`, from 0 to 1, keeps jobs that failed together from returning so."""
+    """Doubles each time. `chance`, from 0 to 1, spreads out jobs that failed together."""
     ceiling = min(FIRST_PAUSE_SECONDS * 2.0 ** min(failures - 1, 30), LONGEST_PAUSE_SECONDS)
     return ceiling * (1 + chance) / 2

@@ -4,6 +4,7 @@ import datetime as dt
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from loadbook.control.calls import Call
@@ -72,7 +73,8 @@ def run_batch(
             stop=requests,
             listener=on_event,
         )
-        run = control.runs.enter(
+        enter = partial(
+            control.runs.enter,
             call,
             specs,
             batch=batch.name,
@@ -81,6 +83,7 @@ def run_batch(
             again=request.again,
             may_join=bool(request.select or request.exclude),
         )
+        run = dispatcher.patiently(enter)
         stages = _Stages(control, specs, batch, run, dispatcher)
         status: RunStatus = "failed"
         try:

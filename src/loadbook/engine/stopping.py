@@ -33,7 +33,7 @@ class StopRequests:
 
     @contextmanager
     def listening(self) -> Iterator[None]:
-        """Python gives signals only to the main thread. Elsewhere, only the caller can stop a run."""
+        """Only the main thread gets signals. Elsewhere, only the caller can stop a run."""
         if threading.current_thread() is not threading.main_thread():
             yield
             return

@@ -1,0 +1,320 @@
+"""The first control tables. A released migration is frozen: it never imports `schema`."""
+
+from typing import Any
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0001"
+down_revision = None
+
+SERIAL = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+
+
+def _scope() -> list[sa.Column[Any]]:
+    return [sa.Column(name, sa.Unicode(), nullable=False) for name in ("project", "environment")]
+
+
+def _flag(table: str, name: str) -> sa.Column[bool]:
+    checked = sa.Boolean(create_constraint=True, name=f"{table}_{name}_is_boolean")
+    return sa.Column(name, checked, nullable=False)
+
+
+def _refers(table: str, column: str, parent: str, key: str) -> sa.ForeignKeyConstraint:
+    return sa.ForeignKeyConstraint(
+        ["project", "environment", column],
+        [f"{parent}.{name}" for name in ("project", "environment", key)],
+        name=f"{table}_{column}_exists",
+    )
+
+
+def upgrade() -> None:
+    op.create_table(
+        "catalog_versions",
+        *_scope(),
+        sa.Column("version", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("published_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("published_by", sa.UnicodeText(), nullable=False),
+        sa.Column("git_commit", sa.UnicodeText()),
+        _flag("catalog_versions", "restored"),
+        sa.Column("digest", sa.String(length=64), nullable=False),
+        sa.Column("seal", sa.String(length=64), nullable=False),
+        sa.CheckConstraint("version >= 1", name="catalog_versions_version_from_one"),
+        sa.PrimaryKeyConstraint("project", "environment", "version", name="catalog_versions_key"),
+    )
+    op.create_table(
+        "catalog_batches",
+        *_scope(),
+        sa.Column("batch", sa.Unicode(), nullable=False),
+        _flag("catalog_batches", "enabled"),
+        sa.Column("schedule", sa.UnicodeText()),
+        sa.Column("timezone", sa.UnicodeText()),
+        sa.Column("on_failure", sa.Unicode(), nullable=False),
+        sa.Column("spec", sa.UnicodeText(), nullable=False),
+        sa.Column("version", sa.Integer(), nullable=False),
+        sa.CheckConstraint(
+            "on_failure IN ('stop', 'dependents', 'continue')",
+            name="catalog_batches_on_failure_is_known",
+        ),
+        _refers("catalog_batches", "version", "catalog_versions", "version"),
+        sa.PrimaryKeyConstraint("project", "environment", "batch", name="catalog_batches_key"),
+    )
+    op.create_table(
+        "catalog_changes",
+        *_scope(),
+        sa.Column("version", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("section", sa.Unicode(), nullable=False),
+        sa.Column("name", sa.Unicode(), nullable=False),
+        sa.Column("spec", sa.UnicodeText()),
+        _refers("catalog_changes", "version", "catalog_versions", "version"),
+        sa.PrimaryKeyConstraint(
+            "project", "environment", "version", "section", "name", name="catalog_changes_key"
+        ),
+    )
+    op.create_table(
+        "catalog_connections",
+        *_scope(),
+        sa.Column("connection", sa.Unicode(), nullable=False),
+        sa.Column("type", sa.Unicode(), nullable=False),
+        _flag("catalog_connections", "enabled"),
+        sa.Column("max_parallel", sa.BigInteger()),
+        sa.Column("spec", sa.UnicodeText(), nullable=False),
+        sa.Column("version", sa.Integer(), nullable=False),
+        sa.CheckConstraint("max_parallel >= 1", name="catalog_connections_max_parallel_from_one"),
+        _refers("catalog_connections", "version", "catalog_versions", "version"),
+        sa.PrimaryKeyConstraint(
+            "project", "environment", "connection", name="catalog_connections_key"
+        ),
+    )
+    op.create_table(
+        "catalog_patterns",
+        *_scope(),
+        sa.Column("pattern", sa.Unicode(), nullable=False),
+        sa.Column("version", sa.Integer(), nullable=False),
+        _refers("catalog_patterns", "version", "catalog_versions", "version"),
+        sa.PrimaryKeyConstraint("project", "environment", "pattern", name="catalog_patterns_key"),
+    )
+    op.create_table(
+        "catalog_stages",
+        *_scope(),
+        sa.Column("stage", sa.Unicode(), nullable=False),
+        sa.Column("position", sa.Integer(), nullable=False),
+        _flag("catalog_stages", "enabled"),
+        sa.Column("version", sa.Integer(), nullable=False),
+        _refers("catalog_stages", "version", "catalog_versions", "version"),
+        sa.PrimaryKeyConstraint("project", "environment", "stage", name="catalog_stages_key"),
+        sa.UniqueConstraint(
+            "project", "environment", "position", name="catalog_stages_one_per_position"
+        ),
+    )
+    op.create_table(
+        "runs",
+        *_scope(),
+        sa.Column("run", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("batch", sa.Unicode(), nullable=False),
+        sa.Column("business_date", sa.Unicode(), nullable=False),
+        sa.Column("status", sa.Unicode(), nullable=False),
+        sa.Column("catalog_version", sa.Integer(), nullable=False),
+        sa.Column("trigger", sa.UnicodeText(), nullable=False),
+        sa.Column("started_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("ended_at", sa.DateTime(timezone=True)),
+        sa.CheckConstraint(
+            "status IN ('running', 'stopping', 'succeeded', 'failed', 'stopped')",
+            name="runs_status_is_known",
+        ),
+        _refers("runs", "catalog_version", "catalog_versions", "version"),
+        sa.PrimaryKeyConstraint("project", "environment", "run", name="runs_key"),
+        sa.UniqueConstraint(
+            "project", "environment", "batch", "business_date", name="runs_one_per_date"
+        ),
+    )
+    op.create_table(
+        "attempts",
+        sa.Column("serial", SERIAL, sa.Identity(), nullable=False),
+        sa.Column("id", sa.String(length=32), nullable=False),
+        *_scope(),
+        sa.Column("kind", sa.Unicode(), nullable=False),
+        sa.Column("run", sa.Integer()),
+        sa.Column("job", sa.Unicode(), nullable=False),
+        sa.Column("attempt", sa.Integer(), nullable=False),
+        sa.Column("status", sa.Unicode(), nullable=False),
+        _flag("attempts", "again"),
+        sa.Column("catalog_version", sa.Integer(), nullable=False),
+        sa.Column("call", sa.String(length=32), nullable=False),
+        sa.Column("trigger", sa.UnicodeText(), nullable=False),
+        sa.Column("started_by", sa.UnicodeText(), nullable=False),
+        sa.Column("host", sa.UnicodeText(), nullable=False),
+        sa.Column("started_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("ended_at", sa.DateTime(timezone=True)),
+        sa.Column("seconds", sa.Double()),
+        sa.Column("rows_written", sa.BigInteger(), nullable=False),
+        sa.Column("rows_read", sa.BigInteger(), nullable=False),
+        sa.Column("rows_inserted", sa.BigInteger(), nullable=False),
+        sa.Column("rows_updated", sa.BigInteger(), nullable=False),
+        sa.Column("rows_unchanged", sa.BigInteger(), nullable=False),
+        sa.Column("rows_duplicate", sa.BigInteger(), nullable=False),
+        sa.Column("rows_rejected", sa.BigInteger(), nullable=False),
+        sa.Column("rows_filtered", sa.BigInteger(), nullable=False),
+        sa.Column("rows_flagged", sa.BigInteger(), nullable=False),
+        sa.Column("rows_deleted", sa.BigInteger(), nullable=False),
+        sa.Column("watermark_from", sa.UnicodeText()),
+        sa.Column("watermark_to", sa.UnicodeText()),
+        _flag("attempts", "committed"),
+        sa.Column("error", sa.UnicodeText()),
+        sa.Column("spec", sa.UnicodeText(), nullable=False),
+        sa.CheckConstraint("kind IN ('load', 'reset')", name="attempts_kind_is_known"),
+        sa.CheckConstraint(
+            "status IN ('running', 'succeeded', 'failed', 'cancelled', 'unknown')",
+            name="attempts_status_is_known",
+        ),
+        _refers("attempts", "catalog_version", "catalog_versions", "version"),
+        _refers("attempts", "run", "runs", "run"),
+        sa.PrimaryKeyConstraint("serial", name="attempts_key"),
+        sa.UniqueConstraint("id", name="attempts_one_per_id"),
+    )
+    op.create_index("attempts_by_call", "attempts", ["call"])
+    op.create_index("attempts_by_job", "attempts", ["project", "environment", "job", "serial"])
+    op.create_index(
+        "attempts_by_run", "attempts", ["project", "environment", "run", "job", "attempt"]
+    )
+    op.create_table(
+        "calls",
+        sa.Column("id", sa.String(length=32), nullable=False),
+        *_scope(),
+        sa.Column("run", sa.Integer()),
+        sa.Column("batch", sa.Unicode()),
+        sa.Column("host", sa.UnicodeText(), nullable=False),
+        sa.Column("pid_space", sa.UnicodeText(), nullable=False),
+        sa.Column("pid", sa.BigInteger(), nullable=False),
+        sa.Column("process_started", sa.Double(), nullable=False),
+        sa.Column("started_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("expires_at", sa.DateTime(timezone=True), nullable=False),
+        _refers("calls", "run", "runs", "run"),
+        sa.PrimaryKeyConstraint("id", name="calls_key"),
+    )
+    op.create_table(
+        "catalog_batch_stages",
+        *_scope(),
+        sa.Column("batch", sa.Unicode(), nullable=False),
+        sa.Column("stage", sa.Unicode(), nullable=False),
+        sa.Column("version", sa.Integer(), nullable=False),
+        _refers("catalog_batch_stages", "batch", "catalog_batches", "batch"),
+        _refers("catalog_batch_stages", "stage", "catalog_stages", "stage"),
+        _refers("catalog_batch_stages", "version", "catalog_versions", "version"),
+        sa.PrimaryKeyConstraint(
+            "project", "environment", "batch", "stage", name="catalog_batch_stages_key"
+        ),
+    )
+    op.create_table(
+        "catalog_jobs",
+        *_scope(),
+        sa.Column("job", sa.Unicode(), nullable=False),
+        sa.Column("stage", sa.Unicode(), nullable=False),
+        _flag("catalog_jobs", "enabled"),
+        sa.Column("source", sa.Unicode(), nullable=False),
+        sa.Column("source_schema", sa.UnicodeText()),
+        sa.Column("source_table", sa.UnicodeText(), nullable=False),
+        sa.Column("target", sa.Unicode(), nullable=False),
+        sa.Column("target_table", sa.Unicode(), nullable=False),
+        sa.Column("pattern", sa.Unicode(), nullable=False),
+        sa.Column("key_columns", sa.UnicodeText()),
+        sa.Column("watermark_columns", sa.UnicodeText()),
+        sa.Column("deletes", sa.Unicode()),
+        sa.Column("on_drift", sa.Unicode(), nullable=False),
+        sa.Column("depends_on", sa.UnicodeText()),
+        sa.Column("tags", sa.UnicodeText()),
+        sa.Column("owner", sa.UnicodeText()),
+        sa.Column("description", sa.UnicodeText()),
+        sa.Column("retries", sa.BigInteger(), nullable=False),
+        sa.Column("timeout_seconds", sa.BigInteger()),
+        sa.Column("sla_seconds", sa.BigInteger()),
+        sa.Column("spec", sa.UnicodeText(), nullable=False),
+        sa.Column("version", sa.Integer(), nullable=False),
+        sa.CheckConstraint(
+            "deletes IN ('hard', 'soft', 'ignore')", name="catalog_jobs_deletes_is_known"
+        ),
+        sa.CheckConstraint(
+            "on_drift IN ('evolve', 'fail', 'ignore')", name="catalog_jobs_on_drift_is_known"
+        ),
+        sa.CheckConstraint(
+            "pattern <> 'incremental_by_watermark' OR coalesce(watermark_columns, '') <> ''",
+            name="catalog_jobs_pattern_has_watermark",
+        ),
+        sa.CheckConstraint(
+            "pattern NOT IN ('snapshot_merge', 'scd2_merge') OR coalesce(key_columns, '') <> ''",
+            name="catalog_jobs_pattern_has_keys",
+        ),
+        sa.CheckConstraint("retries >= 0", name="catalog_jobs_retries_from_zero"),
+        _refers("catalog_jobs", "pattern", "catalog_patterns", "pattern"),
+        _refers("catalog_jobs", "source", "catalog_connections", "connection"),
+        _refers("catalog_jobs", "stage", "catalog_stages", "stage"),
+        _refers("catalog_jobs", "target", "catalog_connections", "connection"),
+        _refers("catalog_jobs", "version", "catalog_versions", "version"),
+        sa.PrimaryKeyConstraint("project", "environment", "job", name="catalog_jobs_key"),
+        sa.UniqueConstraint(
+            "project", "environment", "target", "target_table", name="catalog_jobs_one_per_table"
+        ),
+    )
+    op.create_table(
+        "catalog_dependencies",
+        *_scope(),
+        sa.Column("job", sa.Unicode(), nullable=False),
+        sa.Column("depends_on", sa.Unicode(), nullable=False),
+        sa.Column("version", sa.Integer(), nullable=False),
+        sa.CheckConstraint("job <> depends_on", name="catalog_dependencies_not_on_itself"),
+        _refers("catalog_dependencies", "depends_on", "catalog_jobs", "job"),
+        _refers("catalog_dependencies", "job", "catalog_jobs", "job"),
+        _refers("catalog_dependencies", "version", "catalog_versions", "version"),
+        sa.PrimaryKeyConstraint(
+            "project", "environment", "job", "depends_on", name="catalog_dependencies_key"
+        ),
+    )
+    op.create_table(
+        "job_states",
+        *_scope(),
+        sa.Column("job", sa.Unicode(), nullable=False),
+        sa.Column("last_attempt", SERIAL),
+        sa.Column("last_success", SERIAL),
+        sa.Column("last_failure", SERIAL),
+        sa.Column("position_from", SERIAL),
+        sa.Column("keys_scanned_at", sa.DateTime(timezone=True)),
+        sa.Column("blocked_in_run", sa.Integer()),
+        sa.Column("blocked_because", sa.UnicodeText()),
+        sa.ForeignKeyConstraint(
+            ["last_attempt"], ["attempts.serial"], name="job_states_last_attempt_exists"
+        ),
+        sa.ForeignKeyConstraint(
+            ["last_failure"], ["attempts.serial"], name="job_states_last_failure_exists"
+        ),
+        sa.ForeignKeyConstraint(
+            ["last_success"], ["attempts.serial"], name="job_states_last_success_exists"
+        ),
+        sa.ForeignKeyConstraint(
+            ["position_from"], ["attempts.serial"], name="job_states_position_from_exists"
+        ),
+        sa.PrimaryKeyConstraint("project", "environment", "job", name="job_states_key"),
+    )
+    op.create_table(
+        "leases",
+        sa.Column("address", sa.UnicodeText(), nullable=False),
+        sa.Column("call", sa.String(length=32)),
+        sa.Column("attempt", sa.String(length=32)),
+        sa.Column("unfenced", sa.String(length=32)),
+        sa.ForeignKeyConstraint(["call"], ["calls.id"], name="leases_call_exists"),
+        sa.PrimaryKeyConstraint("address", name="leases_key"),
+    )
+    op.create_table(
+        "notes",
+        sa.Column("attempt_serial", SERIAL, nullable=False),
+        sa.Column("position", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("noted_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("kind", sa.Unicode(), nullable=False),
+        sa.Column("message", sa.UnicodeText(), nullable=False),
+        sa.CheckConstraint(
+            "kind IN ('info', 'warning', 'drift', 'traceback')", name="notes_kind_is_known"
+        ),
+        sa.ForeignKeyConstraint(
+            ["attempt_serial"], ["attempts.serial"], name="notes_attempt_serial_exists"
+        ),
+        sa.PrimaryKeyConstraint("attempt_serial", "position", name="notes_key"),
+    )
