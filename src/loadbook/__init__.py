@@ -1,1 +1,74 @@
-"""Load tables into a lakehouse from rows of facts."""
+"""Load tables into a lakehouse from rows of facts.
+
+from loadbook import Project
+
+result = Project.open(".", env="dev").run("nightly", date="2026-10-01")
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from loadbook.control.catalog import CatalogEdited
+    from loadbook.control.runs import BatchBusy
+    from loadbook.engine.events import JobResult, RunResult, StageResult
+    from loadbook.engine.planning.discovery import Addition, Discovery
+    from loadbook.engine.planning.plan import Plan
+    from loadbook.engine.planning.workspace import Validation
+    from loadbook.errors import LoadbookError
+    from loadbook.insight.history import CatalogVersion
+    from loadbook.insight.log import LogEntry
+    from loadbook.insight.status import Status
+    from loadbook.model.cancel import Cancel
+    from loadbook.project import Project
+    from loadbook.spec.problems import Problem, SpecError
+
+__all__ = [
+    "Addition",
+    "BatchBusy",
+    "Cancel",
+    "CatalogEdited",
+    "CatalogVersion",
+    "Discovery",
+    "JobResult",
+    "LoadbookError",
+    "LogEntry",
+    "Plan",
+    "Problem",
+    "Project",
+    "RunResult",
+    "SpecError",
+    "StageResult",
+    "Status",
+    "Validation",
+]
+
+# Each is imported on first use, so that `import loadbook` and `loadbook --help` stay quick.
+_HOMES = {
+    "control.catalog": ("CatalogEdited",),
+    "control.runs": ("BatchBusy",),
+    "engine.events": ("JobResult", "RunResult", "StageResult"),
+    "engine.planning.discovery": ("Addition", "Discovery"),
+    "engine.planning.plan": ("Plan",),
+    "engine.planning.workspace": ("Validation",),
+    "errors": ("LoadbookError",),
+    "insight.history": ("CatalogVersion",),
+    "insight.log": ("LogEntry",),
+    "insight.status": ("Status",),
+    "model.cancel": ("Cancel",),
+    "project": ("Project",),
+    "spec.problems": ("Problem", "SpecError"),
+}
+
+if not TYPE_CHECKING:  # a type checker would take every misspelt name for a real one
+
+    def __getattr__(name: str) -> object:
+        if name == "__version__":
+            return importlib.import_module("importlib.metadata").version(__name__)
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(importlib.import_module(f"{__name__}.{home}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

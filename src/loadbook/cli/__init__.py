@@ -1,0 +1,20 @@
+"""The command line: it parses, calls the Python API and renders."""
+
+import io
+import os
+import sys
+
+
+def main() -> None:
+    from loadbook.cli.app import execute
+
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # a name may be beyond the terminal's encoding
+            stream.reconfigure(errors="backslashreplace")
+    status = execute(sys.argv[1:])
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:  # its reader has left; Python would complain of that on the way out
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    sys.exit(status)

@@ -1,0 +1,1 @@
+"""Questions put to the control database. Nothing here writes to it."""

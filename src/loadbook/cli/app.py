@@ -1,0 +1,79 @@
+"""The list of commands, and what is done with a call that names none of them rightly."""
+
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from loadbook.cli import asking, building, running
+from loadbook.cli.call import BAD_CALL, refuse
+
+app = typer.Typer(
+    name="loadbook",
+    add_completion=False,
+    rich_markup_mode=None,  # importing rich's formatter would take longer than all the rest
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 100},
+    epilog="Exit status: 0 fine, 1 a job failed, 2 a bad spec or call, 3 the batch is running.",
+)
+
+
+@app.callback(invoke_without_command=True)
+def _top(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Show the version and exit.")] = False,
+) -> None:
+    """Load tables into a lakehouse from rows of facts: staged, restartable, exactly once.
+
+    New here? Try `loadbook demo`.
+    """
+    if version:
+        from importlib import metadata
+
+        typer.echo(f"loadbook {metadata.version('loadbook')}")
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        typer.echo(context.get_help())
+
+
+for _command in (
+    building.init,
+    building.demo,
+    building.discover,
+    building.add,
+    building.validate,
+    running.plan,
+    running.apply,
+    running.run,
+    running.reset,
+    asking.status,
+    asking.log,
+    asking.history,
+    asking.export,
+    asking.schema,
+):
+    app.command()(_command)
+
+_SHARED_OPTIONS = ("--project", "--env", "--json")
+
+
+def execute(arguments: Sequence[str]) -> int:
+    """Carry out one command, and return its exit status."""
+    try:
+        status = typer.main.get_command(app).main(arguments, "loadbook", standalone_mode=False)
+    except typer.TyperException as error:
+        from loadbook.cli.screen import Screen
+
+        first = arguments[0].partition("=")[0]
+        if first in _SHARED_OPTIONS:
+            message = f"{first} goes after the command's name, as in `loadbook status {first} ...`."
+        else:
+            command = getattr(getattr(error, "ctx", None), "command_path", "loadbook")
+            said = error.format_message()
+            message = f"{said}{'' if said.endswith(('.', '?')) else '.'} See `{command} --help`."
+        refuse(Screen(sys.stdout, sys.stderr, as_json="--json" in arguments), message)
+        return BAD_CALL
+    except BrokenPipeError:  # as in `loadbook --help | head -1`
+        return 0
+    return status or 0

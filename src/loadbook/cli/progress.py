@@ -1,0 +1,151 @@
+"""A run as it happens: a live panel on a terminal, and lines with the time elsewhere."""
+
+import time
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Self
+
+from rich.console import Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+
+from loadbook.cli import words
+from loadbook.cli.screen import Screen, Styled, compose
+from loadbook.engine import events
+from loadbook.engine.planning.publish import CatalogPublished, Notice, ProjectEvent
+
+_MOST_SHOWN = 8  # of running jobs, and of the differences that were published
+_WIDEST_NAME = 40
+
+
+@dataclass
+class _Running:
+    since: float = field(default_factory=time.monotonic)
+    doing: str = "starting"
+
+
+class Progress:
+    def __init__(self, screen: Screen) -> None:
+        self._screen = screen
+        self._running: dict[str, _Running] = {}
+        self._stage = ""
+        self._ended = self._to_run = self._width = 0
+        self._since = time.monotonic()
+        console = screen.console
+        self._is_live = console.is_terminal and not console.is_dumb_terminal
+        self._live = Live(
+            console=console,
+            get_renderable=self._panel,
+            transient=True,
+            refresh_per_second=5,
+            redirect_stdout=False,
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._live.stop()
+
+    def __call__(self, event: ProjectEvent) -> None:
+        match event:
+            case Notice(message):
+                self._screen.paragraph(("Warning: ", "yellow"), message, error=True)
+            case CatalogPublished():
+                self._published(event)
+            case events.RunStarted():
+                self._run_started(event)
+            case events.StageStarted(stage, jobs):
+                self._stage, self._ended, self._to_run = stage, 0, len(jobs)
+                self._width = min(max(map(len, jobs), default=0), _WIDEST_NAME)
+                todo = f"{len(jobs):,} to run" if jobs else "nothing to run"
+                self._say((f"Stage {stage}", "bold"), f": {todo}")
+            case events.RunStopping(reason):
+                self._say(("Stopping: ", "yellow"), reason)
+            case _:
+                self._of_job(event)
+
+    def notices(self, event: ProjectEvent) -> None:
+        """A listener for work outside a run, which reports its own end."""
+        if not isinstance(event, events.JobStarted | events.JobEnded):
+            self(event)
+
+    def _of_job(self, event: ProjectEvent) -> None:
+        match event:
+            case events.JobWaiting(job, reason):
+                self._job_line(("waiting", "yellow"), job, reason)
+            case events.JobStarted(job, attempt):
+                self._running[job] = _Running()
+                if not self._is_live:
+                    self._job_line(("started", "dim"), job, f"attempt {attempt}")
+            case events.JobProgress(job, counts) if job in self._running:
+                self._running[job].doing = f"{words.count(counts.read, 'row')} read"
+            case events.JobNoted(job, kind, message) if kind in ("warning", "drift"):
+                self._job_line((kind, "yellow"), job, message)
+            case events.JobRetrying(job, attempt, error, in_seconds):
+                self._running[job] = _Running(doing="waiting to retry")
+                pause = words.span(in_seconds)
+                self._job_line(
+                    ("retrying", "yellow"), job, f"in {pause}, after try {attempt}: {error}"
+                )
+            case events.JobEnded(result):
+                self._job_ended(result)
+
+    def _published(self, event: CatalogPublished) -> None:
+        if event.version == 1:
+            jobs = sum(difference.kind == "job" for difference in event.differences)
+            self._say(f"Published catalog version 1, with {words.count(jobs, 'job')}.")
+            return
+        self._say(f"Published catalog version {event.version}:")
+        for difference in event.differences[:_MOST_SHOWN]:
+            self._say(f"  {difference}")
+        if (more := len(event.differences) - _MOST_SHOWN) > 0:
+            self._say(f"  and {more:,} more, which `loadbook history` shows")
+
+    def _run_started(self, event: events.RunStarted) -> None:
+        done = f", {event.already_done:,} already done" if event.already_done else ""
+        self._say(
+            (f"{'Resuming run' if event.resumed else 'Run'} {event.run}", "bold"),
+            f" of batch {event.batch} for {event.business_date}: {event.to_run:,} to run{done}",
+        )
+        if self._is_live:
+            self._live.start()
+
+    def _job_ended(self, result: events.JobResult) -> None:
+        self._running.pop(result.job, None)
+        self._ended += 1
+        if result.status == "succeeded":
+            detail = f"{words.span(result.seconds):>6}  {words.rows(result.counts)}"
+        elif self._is_live and result.status == "failed":
+            detail = f"{words.span(result.seconds):>6}"  # the summary gives the error whole
+        else:
+            detail = (result.error or "").partition("\n")[0]
+        self._job_line(words.state(result.status), result.job, detail)
+
+    def _job_line(self, status: tuple[str, str], job: str, detail: str) -> None:
+        self._say((f"  {status[0]:<9}", status[1]), f"  {job:<{self._width}}  {detail}".rstrip())
+
+    def _say(self, *parts: Styled) -> None:
+        stamp = "" if self._is_live else datetime.now().strftime("%H:%M:%S ")
+        self._screen.line(stamp, *parts)
+
+    def _panel(self) -> RenderableType:
+        """Drawn in another thread, so it works on a copy."""
+        now, running = time.monotonic(), list(self._running.items())
+        lines = [
+            compose(
+                ("  running  ", "cyan"),
+                f"  {job:<{self._width}}  {words.span(now - at.since):>6}  {at.doing}",
+            )
+            for job, at in running[:_MOST_SHOWN]
+        ]
+        if len(running) > _MOST_SHOWN:
+            lines.append(compose((f"  and {len(running) - _MOST_SHOWN} more", "dim")))
+        bar = Table.grid(padding=(0, 2), pad_edge=True)
+        bar.add_row(
+            ProgressBar(total=self._to_run or 1, completed=self._ended, width=30),
+            compose(f"{self._ended:,} of {self._to_run:,} in stage {self._stage}"),
+            compose((words.span(now - self._since), "dim")),
+        )
+        return Group(*lines, bar)

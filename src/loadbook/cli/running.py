@@ -1,0 +1,114 @@
+"""Commands that publish specs and load data."""
+
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from loadbook.cli.call import BAD_CALL, FAILED, calling
+from loadbook.cli.options import Env, Exclude, Folder, Json, Select
+
+TRIGGER = "cli"
+
+
+def plan(project: Folder = None, env: Env = None, json: Json = False) -> None:
+    """Show what `apply` would publish, and what it will cost.
+
+    Validates the specs, checks tables, columns, keys and watermarks against the live sources and
+    targets, and shows the difference from the catalog, the type rules and what will be re-read.
+    Changes nothing.
+    """
+    with calling(project, env, json) as call:
+        from loadbook.cli.show import plans
+
+        planned = call.project().plan()
+        call.screen.document(planned)
+        plans.planned(call, planned)
+        raise Exit(BAD_CALL if planned.problems else 0)
+
+
+def apply(project: Folder = None, env: Env = None, json: Json = False) -> None:
+    """Plan, then publish the specs as a new catalog version.
+
+    Nothing is published if a check fails. This is the only way to change a protected
+    environment, and the way to restore a catalog that was edited by hand.
+    """
+    with calling(project, env, json) as call:
+        from loadbook.cli.show import plans
+
+        applied = call.project().apply()
+        call.screen.document(applied)
+        plans.applied(call, applied)
+
+
+def run(
+    batch: Annotated[
+        str | None, Argument(metavar="[BATCH]", help="Default: `default`, or the only batch.")
+    ] = None,
+    date: Annotated[
+        str | None,
+        Option(
+            "--date",
+            metavar="DATE",
+            help="The business date, as 2026-10-01 or 2026-10-01T03:15. It names the run and "
+            "filters nothing. Default: the schedule's latest tick, or today.",
+        ),
+    ] = None,
+    resume: Annotated[bool, Option("--resume", help="Continue the latest unfinished run.")] = False,
+    again: Annotated[
+        bool, Option("--again", help="Also redo the jobs that have succeeded in this run.")
+    ] = False,
+    select: Select = None,
+    exclude: Exclude = None,
+    workers: Annotated[
+        int | None, Option("--workers", metavar="N", help="How many jobs run at once. Default: 4.")
+    ] = None,
+    project: Folder = None,
+    env: Env = None,
+    json: Json = False,
+) -> None:
+    """Run a batch, or resume it.
+
+    A batch and a business date name one run, and what has succeeded in it is not redone. Changed
+    specs are published first, unless the environment is protected. Ctrl-C stops cleanly.
+    """
+    with calling(project, env, json) as call:
+        from loadbook.cli.progress import Progress
+        from loadbook.cli.show import runs
+
+        with Progress(call.screen) as progress:
+            result = call.project().run(
+                batch,
+                date=date,
+                resume=resume,
+                again=again,
+                select=select or (),
+                exclude=exclude or (),
+                workers=workers,
+                trigger=TRIGGER,
+                on_event=progress,
+            )
+        call.screen.document(result.to_json())
+        narrowing = [f"--select={one}" for one in select or ()]
+        runs.ended(call, result, narrowing + [f"--exclude={one}" for one in exclude or ()])
+        raise Exit(0 if result.succeeded else FAILED)
+
+
+def reset(
+    job: Annotated[str, Argument(metavar="JOB", help="The load's name.")],
+    project: Folder = None,
+    env: Env = None,
+    json: Json = False,
+) -> None:
+    """Forget a job's position, and keep its data.
+
+    The job's next attempt reads its whole source. The reset is kept in the log.
+    """
+    with calling(project, env, json) as call:
+        from loadbook.cli.progress import Progress
+        from loadbook.cli.show import runs
+
+        with Progress(call.screen) as progress:
+            result = call.project().reset(job, trigger=TRIGGER, on_event=progress.notices)
+        call.screen.document(result.to_json())
+        runs.was_reset(call, result)
+        raise Exit(0 if result.status == "succeeded" else FAILED)

@@ -1,0 +1,98 @@
+"""What `log` and `history` say."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import groupby
+
+from loadbook.cli import words
+from loadbook.cli.call import Call
+from loadbook.cli.screen import Screen, Styled, align
+from loadbook.cli.show.plans import differences
+from loadbook.insight.history import CatalogVersion
+from loadbook.insight.log import LogEntry
+
+_HEADERS = ["started", "job", ">try", "status", ">time", ">read", ">written", "watermark", "also"]
+
+
+def log(call: Call, entries: Sequence[LogEntry], *, verbose: bool, cut: bool) -> None:
+    screen = call.screen
+    if not entries:
+        screen.line("No attempts to show.")
+        return
+    header, *lines = align(_HEADERS, map(_row, entries))
+    pairs = zip(entries, lines, strict=True)
+    for index, (title, group) in enumerate(groupby(pairs, key=lambda pair: _title(pair[0]))):
+        if index:
+            screen.line()
+        screen.line((title[0], "bold"), (title[1], "dim"))
+        screen.indented(header, 2)
+        for entry, line in group:
+            screen.indented(line, 2)
+            _details(screen, entry, verbose)
+    if cut:
+        screen.line()
+        screen.line((f"These are the latest {len(entries)}. --last or --run shows others.", "dim"))
+
+
+def _title(entry: LogEntry) -> tuple[str, str]:
+    what = f"Run {entry.run} of batch {entry.batch} for {entry.business_date}"
+    day = entry.started_at.astimezone().strftime("%Y-%m-%d %Z")
+    return "Reset" if entry.run is None else what, f" (catalog v{entry.catalog_version}, on {day})"
+
+
+def _row(entry: LogEntry) -> list[Styled]:
+    also = words.rows(replace(entry.counts, read=0, inserted=0, updated=0))
+    return [
+        entry.started_at.astimezone().strftime("%H:%M:%S"),
+        entry.job,
+        str(entry.attempt),
+        words.state(entry.status),
+        words.span(entry.seconds),
+        words.number(entry.rows_read),
+        words.number(entry.rows_written),
+        entry.watermark_to or "",
+        also.removeprefix("0 read").removeprefix(", "),
+    ]
+
+
+def _details(screen: Screen, entry: LogEntry, verbose: bool) -> None:
+    if entry.error:
+        screen.paragraph((entry.error, "red"), indent=6)
+    for note in entry.notes:
+        if verbose or note.message in entry.warnings:
+            style = "yellow" if note.message in entry.warnings else "dim"
+            screen.paragraph((f"{note.kind}: ", style), note.message, indent=6)
+    if verbose:
+        facts = {
+            "rows": words.rows(entry.counts),
+            "read from": entry.watermark_from,
+            "started by": f"{entry.started_by} on {entry.host}, through {entry.trigger}",
+            "spec": json.dumps({k: v for k, v in entry.spec.items() if v}, ensure_ascii=False),
+        }
+        for name, fact in facts.items():
+            if fact:
+                screen.paragraph((f"{name}: ", "dim"), fact, indent=6)
+
+
+def history(call: Call, versions: Sequence[CatalogVersion]) -> None:
+    screen = call.screen
+    if not versions:
+        screen.line("Nothing has been published yet.")
+    for index, version in enumerate(versions):
+        commit, _, dirty = (version.git_commit or "").partition("-")
+        if index:
+            screen.line()
+        screen.line(
+            (f"Version {version.version}", "bold"),
+            f"  {words.moment(version.published_at)} by {version.published_by}",
+            f", commit {commit[:10]}" if commit else "",
+            " with uncommitted changes" if dirty else "",
+        )
+        if version.restored:
+            screen.line(("  Restored after an edit by hand.", "yellow"))
+        if version.changes is None:
+            screen.line(("  An edit by hand has spoilt the record of its changes.", "yellow"))
+        differences(screen, version.changes or (), most=words.SCREENFUL)
+        used = f"run{'s' * (len(version.runs) > 1)} {words.ranges(version.runs)}"
+        screen.paragraph((f"Used by {used if version.runs else 'no run'}.", "dim"), indent=2)

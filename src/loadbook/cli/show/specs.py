@@ -1,0 +1,95 @@
+"""What `init`, `discover`, `add` and `validate` say."""
+
+from __future__ import annotations
+
+import shlex
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from loadbook.cli import words
+from loadbook.cli.call import Call, show_problems
+
+if TYPE_CHECKING:
+    from loadbook.engine.planning.discovery import Addition, Discovery, Skipped
+    from loadbook.engine.planning.proposals import Proposal
+    from loadbook.engine.planning.workspace import Validation
+
+
+def started(call: Call, folder: Path) -> None:
+    screen = call.screen
+    screen.line(f"Started a project in {folder}.")
+    screen.heading("Next")
+    if folder != Path.cwd():
+        screen.command(" ", f"cd {shlex.quote(str(folder))}")
+    screen.line("  Name a source under `connections:` in loadbook.yaml, say `shop`. Then:")
+    screen.command(" ", "loadbook discover shop --write")
+    screen.command(" ", "loadbook run")
+
+
+def discovered(call: Call, found: Discovery) -> None:
+    screen = call.screen
+    if found.loads:
+        _proposals(call, found.loads)
+        screen.line()
+    tables = defaultdict(list)
+    for one in found.skipped:
+        tables[one.reason].append(_table(one))
+    for reason, names in tables.items():
+        screen.paragraph((f"Skipped {words.some(names)}: {reason}.", "dim"))
+    loads = words.count(len(found.loads), "load")
+    if not found.loads:
+        none = "no new tables" if found.skipped else "no tables that this user can read"
+        screen.line(f"Connection {found.connection} has {none}.")
+    elif found.file:
+        screen.line((f"Wrote {loads} to {found.file}.", "green"))
+        screen.command("Next:", call.spell("run"))
+    else:
+        screen.line(f"Proposed {loads}. Add --write to keep them.")
+
+
+def added(call: Call, addition: Addition) -> None:
+    _proposals(call, [addition.load])
+    for rule in addition.plan.rules:
+        call.screen.paragraph(rule, indent=2)
+    call.screen.line()
+    call.screen.line((f"Checked {addition.load.name} and wrote it to {addition.file}.", "green"))
+    call.screen.command("Next:", call.spell("run", "-s", addition.load.name))
+
+
+def validated(call: Call, validation: Validation) -> None:
+    show_problems(call.screen, validation.warnings, warn=True)
+    show_problems(call.screen, validation.problems)
+    if validation.problems:
+        call.screen.line((f"{words.count(len(validation.problems), 'problem')}.", "bold red"))
+    else:
+        call.screen.line((f"No problems in {words.count(len(validation.jobs), 'job')}.", "green"))
+
+
+def _proposals(call: Call, loads: Sequence[Proposal]) -> None:
+    call.screen.table(
+        ["job", "table", ">rows (est.)", "pattern", "keys", "watermark"],
+        [
+            [
+                load.name,
+                _table(load),
+                words.number(load.estimated_rows),
+                load.pattern,
+                ", ".join(load.keys),
+                ", ".join(load.watermark),
+            ]
+            for load in loads
+        ],
+    )
+    notes = [f"{load.name}: {load.note}." for load in loads if load.note]
+    if any(load.pattern == "incremental_by_watermark" for load in loads):
+        notes.append("An incremental load keeps deleted rows, unless you give it `deletes: hard`.")
+    if notes:
+        call.screen.line()
+    for note in notes:
+        call.screen.paragraph(note)
+
+
+def _table(one: Proposal | Skipped) -> str:
+    return f"{one.schema}.{one.table}" if one.schema else one.table

@@ -1,0 +1,88 @@
+"""What `status` says. The runs come last, since the end is what stays on the screen."""
+
+from collections.abc import Sequence
+
+from loadbook.cli import words
+from loadbook.cli.call import Call
+from loadbook.cli.show.runs import troubles
+from loadbook.insight.status import JobStatus, RunStatus, Status
+
+
+def status(call: Call, now: Status, *, every_job: bool) -> None:
+    screen = call.screen
+    catalog = f"catalog version {now.catalog_version}" if now.catalog_version else "no catalog yet"
+    screen.line((now.project, "bold"), f" in {now.environment}, {catalog}")
+    _jobs(call, now.jobs, every_job or len(now.jobs) <= words.SCREENFUL)
+    for run in sorted(now.runs, key=lambda run: run.status != "succeeded"):
+        screen.line()
+        _run(call, run)
+    if now.catalog_edited:
+        screen.line()
+        screen.line(("The catalog was edited by hand, and nothing will run from it.", "bold red"))
+        screen.command("Restore it from the files with:", call.spell("apply"))
+    elif not now.runs:
+        screen.line()
+        screen.command("Nothing has run yet. Start with:", call.spell("run"))
+
+
+def _jobs(call: Call, jobs: Sequence[JobStatus], every: bool) -> None:
+    shown = [job for job in jobs if every or (job.enabled and job.status != "succeeded")]
+    shown = shown if every else shown[: words.SCREENFUL]
+    if jobs:
+        call.screen.line()
+    if shown:
+        staged = len({job.stage for job in jobs}) > 1
+        call.screen.table(
+            ["job", "stage", "status", ">run", ">read", ">written", "succeeded", "watermark"],
+            [
+                [
+                    job.job,
+                    job.stage if staged else "",
+                    words.state(_word(job)),
+                    "" if job.run is None else str(job.run),
+                    words.number(job.rows_read),
+                    words.number(job.rows_written),
+                    words.ago(job.last_succeeded_at),
+                    job.watermark or "",
+                ]
+                for job in shown
+            ],
+        )
+    if len(shown) < len(jobs):
+        all_told = words.tally(map(_word, jobs))
+        call.screen.line((f"{len(jobs):,} jobs: {all_told}. --all lists every one.", "dim"))
+
+
+def _word(job: JobStatus) -> str:
+    if not job.enabled:
+        return "disabled"
+    if job.status == "succeeded" and job.run is None:
+        return "reset"
+    return job.status or "never run"
+
+
+def _run(call: Call, run: RunStatus) -> None:
+    screen = call.screen
+    screen.paragraph(
+        (f"Run {run.run}", "bold"),
+        f" of batch {run.batch} for {run.business_date}: ",
+        words.state("died" if run.died else run.status),
+        f" {words.ago(run.ended_at)}" if run.ended_at else "",
+        (f" (started {words.moment(run.started_at)})", "dim"),
+    )
+    if run.died:
+        screen.paragraph(f"It never ended: {run.died}. No clean-up is needed.", indent=2)
+    others = len(run.running) + len(run.troubles) + len(run.not_started)
+    jobs = words.count(len(run.succeeded) + others, "job")
+    screen.line(f"  {len(run.succeeded):,} of {jobs} succeeded.")
+    if run.running:
+        screen.paragraph(("Running: ", "cyan"), words.some(run.running), indent=2)
+    troubles(screen, ((one.job, one.status, one.error) for one in run.troubles))
+    if run.not_started:
+        label = "Added since: " if run.status == "succeeded" else "Not started: "
+        screen.paragraph((label, "yellow"), words.some(run.not_started), indent=2)
+    if run.earlier_unfinished:
+        dates = words.some(run.earlier_unfinished[::-1], 5)
+        screen.paragraph((f"Earlier runs left unfinished: {dates}", "dim"), indent=2)
+    if run.status in ("failed", "stopped"):
+        screen.command("  Resume with:", call.rerun(run.batch, run.business_date))

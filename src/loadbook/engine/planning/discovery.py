@@ -1,0 +1,241 @@
+"""`discover` and `add`: turn a source's tables into rows of a job file."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+
+from loadbook.engine.connections import Connections
+from loadbook.engine.planning.job_file import JobFile, choose_target
+from loadbook.engine.planning.live import LoadPlan, check_live
+from loadbook.engine.planning.proposals import Proposal, free_name, propose, snake_case
+from loadbook.engine.planning.workspace import Workspace, sound_specs
+from loadbook.errors import LoadbookError, suggest
+from loadbook.model.source import Description, Source
+from loadbook.model.target import RUN
+from loadbook.spec.jobs import Load
+from loadbook.spec.patterns import PATTERN_NEEDS
+from loadbook.spec.problems import Problem, SpecError
+from loadbook.spec.project import Specs
+
+_Place = tuple[str | None, str]  # schema and table
+_CONTROL_TABLES = ("catalog_versions", "job_states")  # a schema with these is a control database
+
+
+@dataclass(frozen=True)
+class Skipped:
+    schema: str | None
+    table: str
+    reason: str
+    job: str | None  # that already loads it
+
+
+@dataclass(frozen=True)
+class Discovery:
+    connection: str
+    loads: tuple[Proposal, ...]
+    skipped: tuple[Skipped, ...]
+    file: str | None = None  # where the loads were written
+
+
+@dataclass(frozen=True)
+class Addition:
+    load: Proposal
+    plan: LoadPlan
+    file: str
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """What the user says of a new load. The rest is proposed."""
+
+    name: str | None = None
+    pattern: str | None = None
+    keys: tuple[str, ...] = ()
+    watermark: tuple[str, ...] = ()
+
+
+def discover(
+    workspace: Workspace,
+    connection: str,
+    *,
+    schema: str | None,
+    select: Sequence[str],
+    exclude: Sequence[str],
+    write: bool,
+    target: str | None,
+    stage: str | None,
+) -> Discovery:
+    specs = _specs_with_source(workspace, connection)
+    if write or target:
+        target = choose_target(specs, connection, target)
+    with Connections(specs, workspace.folder, workspace.secrets) as connections:
+        source = connections.source(connection)
+        found = source.discover(schema)
+        loaded = _loaded(specs, connection, source)
+    tables, skipped = [], []
+    for table in _selected(_without_ours(found), select, exclude):
+        job = loaded.get((table.schema, table.table))
+        if reason := "already loaded" if job else _why_not(table):
+            skipped.append(Skipped(table.schema, table.table, reason, job))
+        else:
+            tables.append(table)
+    taken = _taken(specs)
+    proposals = _propose_all(tables, connection, taken)
+    if not (write and target and proposals):
+        return Discovery(connection, proposals, tuple(skipped))
+    file = JobFile(workspace, connection, target, stage)
+    if problems := file.trial(proposals).problems:
+        # A name may be another environment's, or be the source table's own in the target.
+        refused = {problem.job.casefold() for problem in problems if problem.job}
+        proposals = _propose_all(tables, connection, taken | refused)
+        if file.trial(proposals).problems:
+            raise _not_written(problems)
+    file.write(proposals)
+    return Discovery(connection, proposals, tuple(skipped), file.name)
+
+
+def add(
+    workspace: Workspace,
+    connection: str,
+    table: str,
+    wishes: Wishes,
+    *,
+    schema: str | None,
+    target: str | None,
+    stage: str | None,
+) -> Addition:
+    specs = _specs_with_source(workspace, connection)
+    file = JobFile(workspace, connection, choose_target(specs, connection, target), stage)
+    if wishes.name in specs.jobs:
+        raise LoadbookError(f"There is already a job {wishes.name!r}. Choose another --name.")
+    asked = Load.model_construct(
+        name=table, stage="", source=connection, table=table, source_schema=schema, target=""
+    )
+    with Connections(specs, workspace.folder, workspace.secrets) as connections:
+        source = connections.source(connection)
+        found = source.describe(asked)
+        loader = _loaded(specs, connection, source).get((found.schema, found.table))
+    if loader and not wishes.name:
+        raise LoadbookError(
+            f"{table!r} is already loaded by {loader}. To load it a second time, give --name."
+        )
+    name = wishes.name or free_name(found, connection, _taken(specs), qualify=False)
+    proposal = _as_wished(propose(found, name), wishes)
+    tried = file.trial([proposal])
+    if tried.specs is None:
+        raise _not_written(tried.problems)
+    if name not in tried.specs.jobs:
+        raise LoadbookError(
+            f"The defaults that apply in {file.name} keep its jobs out of this environment. "
+            "Give --env one that they name."
+        )
+    plans, problems = check_live(workspace, tried.specs, [tried.specs.jobs[name]], tried.origins)
+    if problems:
+        raise _not_written(problems)
+    file.write([proposal])
+    return Addition(proposal, plans[0], file.name)
+
+
+def _as_wished(proposal: Proposal, wishes: Wishes) -> Proposal:
+    if not (wishes.pattern or wishes.keys or wishes.watermark):
+        return proposal
+    pattern = wishes.pattern or (
+        "incremental_by_watermark" if wishes.watermark else proposal.pattern
+    )
+    needs_watermark = "watermark" in PATTERN_NEEDS.get(pattern, ())
+    return replace(
+        proposal,
+        pattern=pattern,
+        keys=wishes.keys or (() if pattern == "append" else proposal.keys),
+        watermark=wishes.watermark or (proposal.watermark if needs_watermark else ()),
+        note=None,
+    )
+
+
+def _not_written(problems: Sequence[Problem]) -> SpecError:
+    """Without their lines, which exist only in the trial copy."""
+    return SpecError(Problem(None, None, problem.job, problem.message) for problem in problems)
+
+
+def _specs_with_source(workspace: Workspace, connection: str) -> Specs:
+    specs = sound_specs(workspace.check_files())
+    sources = [name for name, one in specs.connections.items() if one.type != "delta"]
+    if connection not in sources:
+        hint = suggest(connection, sources) if sources else "Add it under `connections:` there."
+        raise LoadbookError(f"loadbook.yaml has no source connection {connection!r}. {hint}")
+    if not specs.connections[connection].enabled:
+        raise LoadbookError(f"Connection {connection!r} is disabled. Give it `enabled: true`.")
+    return specs
+
+
+def _loaded(specs: Specs, connection: str, source: Source) -> dict[_Place, str]:
+    """The source says which table each job means, however the job spells it."""
+    loaded = {}
+    for load in specs.jobs.values():
+        if load.source == connection:
+            with suppress(LoadbookError):  # a job whose table is gone loads none of them
+                table = source.describe(load)
+                loaded[table.schema, table.table] = load.name
+    return loaded
+
+
+def _without_ours(found: Sequence[Description]) -> list[Description]:
+    """Receipts, staging tables and a control database are nothing to load."""
+    places = {(table.schema, table.table) for table in found}
+    control = {s for s, _ in places if all((s, name) in places for name in _CONTROL_TABLES)}
+    return [
+        table
+        for table in found
+        if table.schema not in control and not table.table.startswith(("_loadbook", "_lb_"))
+    ]
+
+
+def _why_not(table: Description) -> str | None:
+    if any(column.name == RUN for column in table.columns):
+        return "written by loadbook"
+    if not table.columns:
+        return "no columns"
+    return "views are left to `loadbook add`" if table.is_view else None
+
+
+def _selected(
+    tables: Sequence[Description], select: Sequence[str], exclude: Sequence[str]
+) -> list[Description]:
+    def matches(table: Description, glob: str) -> bool:
+        names = (table.table.casefold(), f"{table.schema}.{table.table}".casefold())
+        return any(name == glob.casefold() or fnmatchcase(name, glob.casefold()) for name in names)
+
+    for glob in (*select, *exclude):
+        if not any(matches(table, glob) for table in tables):
+            hint = suggest(glob, [table.table for table in tables])
+            raise LoadbookError(f"{glob!r} matches no table. {hint}")
+    return [
+        table
+        for table in tables
+        if (not select or any(matches(table, glob) for glob in select))
+        and not any(matches(table, glob) for glob in exclude)
+    ]
+
+
+def _taken(specs: Specs) -> set[str]:
+    return {
+        name.casefold()
+        for job in specs.jobs.values()
+        for name in (job.name, job.lands_in, job.rejects_land_in, job.renamed_from or job.name)
+    }
+
+
+def _propose_all(
+    tables: Sequence[Description], connection: str, taken: set[str]
+) -> tuple[Proposal, ...]:
+    taken = set(taken)
+    places = {(table.schema, snake_case(table.table)) for table in tables}
+    schemas_using = Counter(name for _, name in places)
+    proposals = []
+    for table in tables:
+        qualify = schemas_using[snake_case(table.table)] > 1
+        proposals.append(propose(table, free_name(table, connection, taken, qualify=qualify)))
+        taken.add(proposals[-1].name)
+    return tuple(proposals)

@@ -1,0 +1,61 @@
+"""`plan` and `apply`. Both make one plan, so what is shown is what is published."""
+
+from dataclasses import dataclass, replace
+
+from loadbook.control.catalog import CatalogEdited
+from loadbook.control.store import Control
+from loadbook.engine import policy
+from loadbook.engine.planning.live import LoadPlan, check_live
+from loadbook.engine.planning.workspace import Workspace
+from loadbook.spec.diff import Difference, diff
+from loadbook.spec.problems import Problem
+from loadbook.spec.project import Specs
+
+
+@dataclass(frozen=True)
+class Plan:
+    problems: tuple[Problem, ...]
+    warnings: tuple[Problem, ...] = ()
+    changes: tuple[Difference, ...] = ()
+    loads: tuple[LoadPlan, ...] = ()  # the enabled ones that passed their checks
+    catalog_version: int | None = None  # the newest, after any publishing
+    catalog_edited: bool = False  # by hand; publishing restores it
+    published: bool = False  # this call made a new version
+
+
+def plan(workspace: Workspace) -> Plan:
+    return _planned(workspace)[0]
+
+
+def apply(workspace: Workspace) -> Plan:
+    planned, specs = _planned(workspace)
+    if planned.problems or specs is None:
+        return planned
+    with workspace.control() as control:
+        published = control.catalog.publish(specs, workspace.folder, restore=True)
+    return replace(planned, catalog_version=published.version, published=published.is_new)
+
+
+def _planned(workspace: Workspace) -> tuple[Plan, Specs | None]:
+    checked = workspace.check_files()
+    specs = checked.specs
+    if specs is None:
+        return Plan(tuple(checked.problems), tuple(checked.warnings)), None
+    with workspace.control_if_any() as control:
+        version, before = _newest(control)
+        edited = control is not None and control.catalog.is_edited()
+    enabled = policy.enabled_jobs(specs)
+    loads = [specs.jobs[name] for name in checked.origins if name in enabled]
+    plans, problems = check_live(workspace, specs, loads, checked.origins)
+    changes = tuple(diff(before, specs))
+    warnings = tuple(checked.warnings)
+    return Plan(tuple(problems), warnings, changes, tuple(plans), version, edited), specs
+
+
+def _newest(control: Control | None) -> tuple[int | None, Specs | None]:
+    if control is None or not (versions := control.catalog.versions()):
+        return None, None
+    try:
+        return versions[-1].version, control.catalog.read(versions[-1].version)
+    except CatalogEdited:
+        return versions[-1].version, None

@@ -1,0 +1,241 @@
+"""The Python API. Each command is one method, and imports only what it needs."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from loadbook.engine.planning import scaffold
+from loadbook.engine.planning.workspace import Validation, Workspace, validate
+from loadbook.errors import LoadbookError
+from loadbook.spec.files import find_project
+from loadbook.spec.problems import SpecError
+
+if TYPE_CHECKING:
+    import datetime as dt
+
+    from loadbook.engine.events import JobResult, RunResult
+    from loadbook.engine.planning.discovery import Addition, Discovery
+    from loadbook.engine.planning.plan import Plan
+    from loadbook.engine.planning.publish import ProjectEvent, Tell
+    from loadbook.insight.history import CatalogVersion
+    from loadbook.insight.log import LogEntry
+    from loadbook.insight.status import Status
+    from loadbook.model.cancel import Cancel
+
+Folder = str | os.PathLike[str]
+Names = str | Iterable[str]
+
+
+@dataclass(frozen=True)
+class Project:
+    """A project in one environment. It holds nothing open, and reads its files on every call."""
+
+    folder: Path
+    env: str | None = None
+
+    @classmethod
+    def open(cls, folder: Folder | None = None, env: str | None = None) -> Self:
+        """By default LOADBOOK_PROJECT or the nearest project, and LOADBOOK_ENV or `dev`."""
+        named = folder or os.environ.get("LOADBOOK_PROJECT")
+        start = _resolved(named or ".")
+        if start.name == "loadbook.yaml":
+            start = start.parent
+        found = find_project(start)
+        if named and found != start and start != Path.cwd():
+            raise LoadbookError(f"{start} has no loadbook.yaml. Did you mean {found}?")
+        return cls(found, env or os.environ.get("LOADBOOK_ENV") or None)
+
+    @classmethod
+    def init(cls, folder: Folder = ".") -> Self:
+        """Write an empty project."""
+        scaffold.write_project(_resolved(folder))
+        return cls.open(folder)
+
+    def discover(
+        self,
+        connection: str,
+        *,
+        schema: str | None = None,
+        select: Names = (),
+        exclude: Names = (),
+        write: bool = False,
+        target: str | None = None,
+        stage: str | None = None,
+    ) -> Discovery:
+        """Propose a load for each table that has none. `select` and `exclude` match tables."""
+        from loadbook.engine.planning.discovery import discover
+
+        return discover(
+            self._workspace(),
+            connection,
+            schema=schema,
+            select=_names(select),
+            exclude=_names(exclude),
+            write=write,
+            target=target,
+            stage=stage,
+        )
+
+    def add(
+        self,
+        connection: str,
+        table: str,
+        *,
+        schema: str | None = None,
+        name: str | None = None,
+        pattern: str | None = None,
+        keys: Names = (),
+        watermark: Names = (),
+        target: str | None = None,
+        stage: str | None = None,
+    ) -> Addition:
+        """Check one load against its source and target, and write it to a job file."""
+        from loadbook.engine.planning.discovery import Wishes, add
+
+        wishes = Wishes(name, pattern, _names(keys), _names(watermark))
+        return add(
+            self._workspace(), connection, table, wishes, schema=schema, target=target, stage=stage
+        )
+
+    def validate(self) -> Validation:
+        """Check the specs alone. Problems are in the result."""
+        return validate(self.folder, self.env)
+
+    def plan(self) -> Plan:
+        """Check the specs against the live systems, and compare them with the catalog.
+        Problems are in the result."""
+        from loadbook.engine.planning.plan import Plan, plan
+
+        try:
+            return plan(self._workspace())
+        except SpecError as error:
+            return Plan(tuple(error.problems))
+
+    def apply(self) -> Plan:
+        """Plan, then publish. Raises SpecError, having published nothing, if a check fails."""
+        from loadbook.engine.planning.plan import apply
+
+        applied = apply(self._workspace())
+        if applied.problems:
+            raise SpecError(applied.problems)
+        return applied
+
+    def run(
+        self,
+        batch: str | None = None,
+        *,
+        date: str | dt.date | None = None,
+        resume: bool = False,
+        again: bool = False,
+        select: Names = (),
+        exclude: Names = (),
+        workers: int | None = None,
+        trigger: str = "python",
+        on_event: Tell | None = None,
+        stop: Cancel | None = None,
+    ) -> RunResult:
+        """Open or resume a run. Failed jobs are in the result; a busy batch raises BatchBusy."""
+        from loadbook.engine.planning.publish import catalog_to_run
+        from loadbook.engine.run import DEFAULT_WORKERS, RunRequest, run_batch
+
+        request = RunRequest(
+            batch=batch,
+            date=date,
+            resume=resume,
+            again=again,
+            select=_names(select),
+            exclude=_names(exclude),
+            workers=DEFAULT_WORKERS if workers is None else workers,
+            trigger=trigger,
+        )
+        here = self._workspace()
+        with here.control() as control:
+            catalog = catalog_to_run(here, control, on_event or _log_notices)
+            return run_batch(
+                control, catalog, self.folder, here.secrets, request, on_event=on_event, stop=stop
+            )
+
+    def reset(
+        self, job: str, *, trigger: str = "python", on_event: Tell | None = None
+    ) -> JobResult:
+        """Forget a job's position and keep its data. A failure is in the result."""
+        from loadbook.engine.planning.publish import catalog_to_run
+        from loadbook.engine.reset import reset_job
+
+        here = self._workspace()
+        with here.control() as control:
+            catalog = catalog_to_run(here, control, on_event or _log_notices)
+            return reset_job(
+                control, catalog, self.folder, here.secrets, job, trigger=trigger, on_event=on_event
+            )
+
+    def status(self, *, select: Names = (), exclude: Names = ()) -> Status:
+        """Each batch's latest run, and each job's last attempt."""
+        from loadbook.engine.policy import jobs_of
+        from loadbook.insight.status import Status, status
+
+        here = self._workspace()
+        with here.control_if_any() as control:
+            if control is None:
+                return Status(here.site.name, here.site.environment)
+            return status(control, jobs_of, _names(select), _names(exclude))
+
+    def log(
+        self,
+        *,
+        select: Names = (),
+        exclude: Names = (),
+        run: int | None = None,
+        failed: bool = False,
+        last: int | None = None,
+    ) -> list[LogEntry]:
+        """Attempts, oldest first."""
+        from loadbook.insight.log import log
+
+        chosen, left_out = _names(select), _names(exclude)
+        with self._workspace().control_if_any() as control:
+            if control is None:
+                return []
+            return log(control, chosen=chosen, exclude=left_out, run=run, failed=failed, last=last)
+
+    def history(self, job: str | None = None) -> list[CatalogVersion]:
+        """Catalog versions, oldest first."""
+        from loadbook.insight.history import history
+
+        with self._workspace().control_if_any() as control:
+            return history(control, job) if control else []
+
+    def export(self, folder: Folder, *, version: int | None = None) -> list[Path]:
+        """Write a catalog version, by default the newest, as a project. Overwrites nothing."""
+        from loadbook.spec.writing import export
+
+        here = self._workspace()
+        with here.control_if_any() as control:
+            if control is None or not (versions := control.catalog.versions()):
+                raise LoadbookError("Nothing has been published yet. Run `loadbook apply` first.")
+            specs = control.catalog.read(versions[-1].version if version is None else version)
+        return export(here.site, specs, _resolved(folder))
+
+    def _workspace(self) -> Workspace:
+        return Workspace.open(self.folder, self.env)
+
+
+def _resolved(folder: Folder) -> Path:
+    # Unlike pathlib's, these do not raise for a link loop or an unknown user.
+    return Path(os.path.realpath(os.path.expanduser(folder)))  # noqa: PTH111
+
+
+def _names(given: Names) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given)
+
+
+def _log_notices(event: ProjectEvent) -> None:
+    from loadbook.engine.planning.publish import Notice
+
+    if isinstance(event, Notice):
+        logging.getLogger("loadbook").warning("%s", event.message)
