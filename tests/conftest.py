@@ -36,7 +36,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         # A fixture that picks its server by name, with getfixturevalue, shows only in parameters.
         parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
-        names = {value for value in parameters if isinstance(value, str)}
+        names = {value.removeprefix("url_") for value in parameters if isinstance(value, str)}
         names.update(name.removesuffix("_server") for name in getattr(item, "fixturenames", ()))
         if not names.isdisjoint(PROGRAMS):
             item.add_marker(pytest.mark.server)

@@ -20,6 +20,11 @@ MAX_JOB_ROWS = 100_000
 DIALECTS: dict[str, tuple[str, str, str | None]] = {
     "sqlite": ("sqlite", "Sqlite", None),
     "postgres": ("postgres", "Postgres", "postgres"),
+    "mysql": ("mysql", "Mysql", "mysql"),
+    "duckdb": ("duckdb", "Duckdb", None),
+    "sqlserver": ("sqlserver", "SqlServer", "sqlserver"),
+    "oracle": ("oracle", "Oracle", "oracle"),
+    "sqlalchemy": ("generic", "Generic", None),
 }
 
 

@@ -1,8 +1,9 @@
 """What each type of connection may say. Paths stay as typed, relative to the project folder."""
 
-from typing import Literal
+import re
+from typing import Literal, Self
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from loadbook.spec.lakes import LakeLocation
 from loadbook.spec.values import Secret, Spec, Zone
@@ -20,21 +21,23 @@ class Connection(Spec):
 
 class SqliteConnection(Connection):
     type: Literal["sqlite"] = "sqlite"
-    path: str
+    path: str = Field(description="The database file, from the project folder.")
 
 
 class DuckdbConnection(Connection):
     type: Literal["duckdb"] = "duckdb"
-    path: str
+    path: str = Field(description="The database file, from the project folder.")
 
 
 class ServerConnection(Connection):
-    host: str = "localhost"
-    port: int | None = Field(default=None, ge=1, le=65535)
-    database: str
-    user: str | Secret | None = None
-    password: Secret | None = None
-    options: dict[str, str | Secret] = Field(default_factory=dict)
+    host: str = Field(default="localhost", description="The server's name or address.")
+    port: int | None = Field(default=None, ge=1, le=65535, description="Default: the usual one.")
+    database: str = Field(description="The database's name.")
+    user: str | Secret | None = Field(default=None, description="Who signs in.")
+    password: Secret | None = Field(default=None, description="{secret: NAME}, never the value.")
+    options: dict[str, str | Secret] = Field(
+        default_factory=dict, description="More settings for the driver."
+    )
 
 
 class PostgresConnection(ServerConnection):
@@ -45,8 +48,28 @@ class MysqlConnection(ServerConnection):
     type: Literal["mysql"] = "mysql"
 
 
+class SqlServerAuth(Spec):
+    """Microsoft Entra's ways to sign in, and Windows's."""
+
+    type: Literal["service_principal", "managed_identity", "entra_default", "windows"]
+    client_id: str | Secret | None = None  # of the service principal or user-assigned identity
+    client_secret: Secret | None = None
+
+    @model_validator(mode="after")
+    def _fields_suit_the_type(self) -> Self:
+        if self.type == "service_principal":
+            if not (self.client_id and self.client_secret):
+                raise ValueError("service_principal needs client_id and client_secret. Add them.")
+        elif self.client_secret:
+            raise ValueError(f"{self.type} takes no client_secret. Remove it.")
+        elif self.client_id and self.type != "managed_identity":
+            raise ValueError(f"{self.type} takes no client_id. Remove it.")
+        return self
+
+
 class SqlServerConnection(ServerConnection):
     type: Literal["sqlserver"] = "sqlserver"
+    auth: SqlServerAuth | None = None  # in place of user and password
 
 
 class OracleConnection(ServerConnection):
@@ -57,6 +80,17 @@ class SqlalchemyConnection(Connection):
     type: Literal["sqlalchemy"] = "sqlalchemy"
     url: str | Secret
     password: Secret | None = None
+
+    @field_validator("url")
+    @classmethod
+    def _holds_no_password(cls, url: str | Secret) -> str | Secret:
+        inside = r"://[^:/]*:[^@]+@|(pwd|passw(or)?d|secret|token)(=|%3d)"
+        if isinstance(url, str) and re.search(inside, url, re.IGNORECASE):
+            raise ValueError(
+                "A URL may not hold a password. Write password: {secret: NAME} beside it, or keep "
+                "all of it in a secret: url: {secret: NAME}."
+            )
+        return url
 
 
 class DeltaConnection(Connection, LakeLocation):

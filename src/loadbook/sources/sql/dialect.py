@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from loadbook.model.source import Bound, Chunk, Column, Description
 from loadbook.sources.sql.types import TypeTable
+from loadbook.sources.sql.values import quoted_name, quoted_text
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ class Dialect(Protocol):
     def now(self, session: Session) -> Now: ...
 
     def quote(self, name: str) -> str:
-        return '"' + name.replace('"', '""') + '"'
+        return quoted_name(name)
 
     def relation(self, table: Description) -> str:
         return ".".join(self.quote(part) for part in (table.schema, table.table) if part)
@@ -99,7 +100,7 @@ class Dialect(Protocol):
         if isinstance(value, bytes):
             return f"X'{value.hex()}'"
         if isinstance(value, str):
-            return "'" + value.replace("'", "''") + "'"
+            return quoted_text(value)
         return format(Decimal(value), "f")
 
     def select(self, expression: str, column: Column, as_text: bool) -> str:

@@ -9,6 +9,14 @@ from loadbook.model.source import Bound
 from loadbook.sources.sql.types import is_number, is_time
 
 
+def quoted_text(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def quoted_name(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
 def as_bound(value: object, kind: pa.DataType) -> Bound | None:
     """A driver's value, or its text, as that type. None if it is no ordinary value of it."""
     if value is None:
