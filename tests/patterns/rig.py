@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from loadbook.engine.load import Ports, preview, reset_load, run_load
 from loadbook.model.access import Access
-from loadbook.model.attempt import Attempt
+from loadbook.model.attempt import Attempt, Unsupervised
 from loadbook.model.cancel import Cancel
 from loadbook.secrets import open_secrets
 from loadbook.sources import open_source
@@ -17,27 +17,12 @@ from loadbook.spec.project import SecretStore, Settings
 from loadbook.targets import open_target
 
 
-class Notes:
-    """A supervisor that only listens."""
-
+class Notes(Unsupervised):
     def __init__(self):
         self.lines = []
 
-    def heal(self, receipt):
-        return False
-
-    def check_lease(self):
-        pass
-
     def note(self, kind, message):
         self.lines.append(f"{kind}: {message}")
-
-    def progress(self, counts):
-        pass
-
-    @contextmanager
-    def spare_readers(self, wanted):
-        yield wanted
 
 
 class Rig:
@@ -67,7 +52,9 @@ class Rig:
         with (
             closing(open_source(connection, Access("s", self.folder, secrets))) as source,
             closing(
-                open_target(connection_from(self.place.connection), Access("t", self.folder, secrets))
+                open_target(
+                    connection_from(self.place.connection), Access("t", self.folder, secrets)
+                )
             ) as target,
         ):
             yield Ports(source, target, connection, secrets, Settings(), self.folder / "scratch")

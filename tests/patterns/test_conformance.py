@@ -44,7 +44,14 @@ def test_append(anywhere):
     start(anywhere, "append")
     anywhere.sql(CHANGE)
     assert anywhere.counts() == {"read": 3, "inserted": 3}
-    assert anywhere.rows("_lb_run", "v") == [(1, "a"), (1, "b"), (1, "c"), (2, "B"), (2, "c"), (2, "d")]
+    assert anywhere.rows("_lb_run", "v") == [
+        (1, "a"),
+        (1, "b"),
+        (1, "c"),
+        (2, "B"),
+        (2, "c"),
+        (2, "d"),
+    ]
 
 
 def test_append_adds_only_what_is_new_when_its_run_is_repeated(anywhere):
@@ -65,7 +72,12 @@ def test_incremental_with_keys(anywhere):
     start(anywhere, "incremental_by_watermark")
     anywhere.sql(CHANGE)
     assert anywhere.counts() == {"read": 3, "inserted": 1, "updated": 1, "unchanged": 1}
-    assert anywhere.rows("id", "v", "_lb_run") == [(1, "a", 1), (2, "B", 2), (3, "c", 1), (4, "d", 2)]
+    assert anywhere.rows("id", "v", "_lb_run") == [
+        (1, "a", 1),
+        (2, "B", 2),
+        (3, "c", 1),
+        (4, "d", 2),
+    ]
     quiet = anywhere.run()
     assert (quiet.committed, quiet.counts.unchanged) == (False, 2)
     assert quiet.watermark_to.text == "2024-01-04T00:00:00"
@@ -92,7 +104,13 @@ def test_snapshot_merge(anywhere):
 def test_scd2_merge(anywhere, watermark):
     start(anywhere, "scd2_merge", watermark=watermark, deletes="hard")
     anywhere.sql(CHANGE)
-    assert anywhere.counts() == {"read": 3, "inserted": 1, "updated": 1, "unchanged": 1, "deleted": 1}
+    assert anywhere.counts() == {
+        "read": 3,
+        "inserted": 1,
+        "updated": 1,
+        "unchanged": 1,
+        "deleted": 1,
+    }
     assert not anywhere.run().committed
     anywhere.sql("INSERT INTO t VALUES (1, 'a', '2024-01-05'); UPDATE t SET v = 'b' WHERE id = 2")
     anywhere.run()
@@ -101,7 +119,11 @@ def test_scd2_merge(anywhere, watermark):
         *[(2, 1, "b", False), (2, 2, "B", False), (2, 4, "b", True)],
         *[(3, 1, "c", True), (4, 2, "d", True)],
     ]
-    spans = [row[2:] for row in anywhere.rows("id", "_lb_run", "_lb_valid_from", "_lb_valid_to") if row[0] == 2]
+    spans = [
+        row[2:]
+        for row in anywhere.rows("id", "_lb_run", "_lb_valid_from", "_lb_valid_to")
+        if row[0] == 2
+    ]
     assert [end for _, end in spans] == [spans[1][0], spans[2][0], None]
 
 
@@ -128,10 +150,10 @@ def test_a_key_scan_finds_hard_deletes_by_composite_key(anywhere):
 
 @pytest.mark.parametrize("pattern", PATTERNS)
 def test_any_name_and_type_survives_a_second_load(each_engine, pattern):
-    table = '''CREATE TABLE "o'd d" ("select" TEXT PRIMARY KEY, "a b,c" NUMERIC(10,2), "Fee" REAL, "é.`""x" BLOB,
+    table = """CREATE TABLE "o'd d" ("select" TEXT PRIMARY KEY, "a b,c" NUMERIC(10,2), "Fee" REAL, "é.`""x" BLOB,
             filename BOOLEAN, id DATE, at DATETIME);
         INSERT INTO "o'd d" VALUES ('k''1', 1.5, 1e999, x'00ff', 1, '2024-02-29', '2024-01-01'),
-            ('k2', NULL, NULL, NULL, NULL, NULL, '2024-01-01');'''
+            ('k2', NULL, NULL, NULL, NULL, NULL, '2024-01-01');"""
     keys = {"keys": "select"} if PATTERNS[pattern] else {}
     start(each_engine, pattern, table, table="o'd d", target_table="s.T é%1#", **keys)
     each_engine.sql("""UPDATE "o'd d" SET "a b,c" = 2.25 WHERE filename""")
@@ -161,7 +183,11 @@ def test_columns_come_widen_and_go(each_engine, pattern):
     assert rows[-1] == (2, None, Decimal("1234.567"), datetime(2000, 1, 1))
     assert rows[0] == (1, None if pattern == "full_reload" else "a", Decimal("1.5"), None)
     assert "updated" not in counts
-    for told in ("'born' is new", "'n' changed from decimal(4,1) to decimal(9,3)", "'v' has vanished"):
+    for told in (
+        "'born' is new",
+        "'n' changed from decimal(4,1) to decimal(9,3)",
+        "'v' has vanished",
+    ):
         assert told in each_engine.notes
     each_engine.run()
     assert "drift" not in each_engine.notes

@@ -6,6 +6,7 @@ keys that this leaves tied."""
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -37,17 +38,17 @@ class _Merge:
         self._decide_fates()
         self._break_ties()
         self._find_absent()
-        history = isinstance(self.write, History)
+        history, soft = isinstance(self.write, History), self.write == Upsert("soft")
         self.space.run(f"""
             CREATE TABLE adds AS
             SELECT id, fate = 'delete' AS ended FROM fates
-            WHERE fate IN ('insert', 'update') OR (fate = 'delete' AND {self.write == Upsert("soft")})
+            WHERE fate IN ('insert', 'update') OR (fate = 'delete' AND {soft})
             UNION ALL SELECT id, true FROM between_versions
         """)
         changed = self._held_with_key_in("fates WHERE fate IN ('update', 'delete')")
         if history:
             ends = [self._ends("ended", f"{changed} WHERE h.live UNION ALL FROM absent", True)]
-        elif self.write.deletes == "soft":
+        elif soft:
             ends = [self._ends("replaced", changed, False), self._ends("gone", "FROM absent", True)]
         else:
             ends = [self._ends("removed", f"{changed} UNION ALL FROM absent", False)]
@@ -68,6 +69,11 @@ class _Merge:
         """The column that is set on a row that is no longer current, if the table has one."""
         return tuple(name for name in (VALID_TO, DELETED_AT) if name in self.space.schema.names)[:1]
 
+    @cached_property
+    def spared_by(self) -> list[str]:
+        presence = self.matching.presence
+        return presence.spared.column_names if presence and presence.spared is not None else []
+
     def _live(self, table: str) -> str:
         ended = self.space.aliases(self.ended_by)
         return f"{table}.{ended[0]} IS NULL" if ended else "true"
@@ -83,16 +89,18 @@ class _Merge:
         return Scope(keys=pa.Table.from_batches(list(batches), self.key_schema))
 
     def _read_held(self) -> None:
-        whole = self.matching.present is not None
+        matching = self.matching
+        whole = matching.presence is not None
         columns = list(
-            dict.fromkeys((*self.matching.keys, *self.matching.watermark, *self.ended_by))
+            dict.fromkeys((*matching.keys, *matching.watermark, *self.ended_by, *self.spared_by))
         )
         wanted = "" if whole else f"SEMI JOIN fresh f ON {same(self.keys, 's', 'f')}"
+        kept = self.space.aliases(dict.fromkeys((*matching.keys, *self.spared_by)))
         scope = Scope() if whole else self._scope("fresh")
         with self.space.feeding(columns, self.scan(columns, scope)):
             self.space.run(f"""
                 CREATE TABLE held AS
-                SELECT {listed(self.keys, "s")}, s.place,
+                SELECT {listed(kept, "s")}, s.place,
                     {self._stamp("s")} AS stamp, {self._live("s")} AS live
                 FROM scanned s {wanted}
             """)
@@ -104,9 +112,8 @@ class _Merge:
         older = "false"
         if matching.settled is not None:
             self.space.db.register("settled", pa.table({"stamp": pa.repeat(matching.settled, 1)}))
-            older = f"""coalesce(
-                h.newest <= (FROM settled)
-                AND coalesce({self._stamp("n")} < h.newest, {matching.versions_in_source}), false)"""
+            below = f"coalesce({self._stamp('n')} < h.newest, {matching.versions_in_source})"
+            older = f"coalesce(h.newest <= (FROM settled) AND {below}, false)"
         newest = f"QUALIFY row_number() OVER (PARTITION BY {keys} ORDER BY seq DESC NULLS LAST) = 1"
         self.space.run(f"""
             CREATE TABLE fates AS
@@ -153,14 +160,30 @@ class _Merge:
         self.space.run("UPDATE fates SET fate = 'update' WHERE id IN (FROM differing)")
 
     def _find_absent(self) -> None:
-        self.space.view("present", self.matching.present or (), positional(self.key_schema))
-        in_present = " AND ".join(f"h.{key} = p.c{index}" for index, key in enumerate(self.keys))
-        self.space.run(f"""
+        space, presence = self.space, self.matching.presence
+        spared = ""
+        if presence and presence.spared is not None:
+            by = space.aliases(self.spared_by)
+            space.db.register("spared", presence.spared.rename_columns(by))
+            spared = f"ANTI JOIN spared s ON {same(by, 'h', 's')}"
+        space.run(f"""
             CREATE TABLE absent AS
             SELECT {listed(self.keys, "h")}, h.place FROM held h
-            ANTI JOIN incoming i ON {same(self.keys, "h", "i")}
-            ANTI JOIN present p ON {in_present}
-            WHERE {self.matching.present is not None} AND h.live AND {same(self.keys, "h", "h")}
+            ANTI JOIN incoming i ON {same(self.keys, "h", "i")} {spared}
+            WHERE {presence is not None} AND h.live AND {same(self.keys, "h", "h")}
+        """)
+        if presence:
+            self._acquit(presence.keys)
+            if presence.second_opinion and space.count("absent"):
+                self._acquit(presence.second_opinion())
+
+    def _acquit(self, present: Sequence[Path] | None) -> None:
+        """These keys are in the source after all. None: any may be."""
+        self.space.view("present", present or (), positional(self.key_schema))
+        found = " AND ".join(f"a.{key} = p.c{index}" for index, key in enumerate(self.keys))
+        self.space.run(f"""
+            CREATE OR REPLACE TABLE absent AS
+            SELECT a.* FROM absent a ANTI JOIN present p ON {found} WHERE {present is not None}
         """)
 
     def _held_with_key_in(self, rows: str) -> str:

@@ -1,16 +1,24 @@
 """What a comparison is told, and what it finds. All names are the target's."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
 import pyarrow as pa
 
-from loadbook.compare.workspace import Workspace, listed
 from loadbook.model.counts import Counts
-from loadbook.model.rows import closed
 from loadbook.model.target import Ends
+
+
+@dataclass(frozen=True)
+class Presence:
+    """Which keys the source has, besides those read."""
+
+    keys: Sequence[Path]
+    # Reads the keys once more, where one read is no proof. It gives None if that read falls short.
+    second_opinion: Callable[[], Sequence[Path] | None] | None = None
+    spared: pa.Table | None = None  # held rows equal to one of these were not asked for
 
 
 @dataclass(frozen=True)
@@ -23,8 +31,7 @@ class Matching:
     # open transaction, so their order means nothing. None: the row just read always wins.
     settled: pa.Scalar | None = None
     versions_in_source: bool = False  # so a row without a watermark is an old one
-    # Set if rows missing from the source are to go: keys that are there, besides those read.
-    present: Sequence[Path] | None = None
+    presence: Presence | None = None  # set if rows that the source no longer has are to go
     closing: Mapping[str, datetime | bool] = field(default_factory=dict)
 
 
@@ -34,11 +41,3 @@ class Difference:
     added: int
     ends: tuple[Ends, ...] = ()
     live_change: int = 0
-
-
-def rows_to_add(space: Workspace, matching: Matching) -> Iterator[pa.RecordBatch]:
-    columns = listed(space.aliases(space.schema.names), "i")
-    query = f"SELECT {columns}, a.ended FROM incoming i JOIN adds a ON i.id = a.id"
-    for batch in space.stream(query, space.schema.append(pa.field("", pa.bool_()))):
-        last = batch.num_columns - 1
-        yield closed(batch.remove_column(last), batch.column(last), matching.closing)

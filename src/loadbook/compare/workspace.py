@@ -4,9 +4,10 @@
 names those that the target is to get."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ import pyarrow as pa
 from loadbook.compare.spool import alias
 from loadbook.errors import LoadbookError
 from loadbook.model.cancel import Cancel
+from loadbook.model.rows import closed
 
 MEMORY_LIMIT = "256MB"
 _BATCH_ROWS = 1 << 15
@@ -43,6 +45,13 @@ class Workspace:
         for batch in self.db.sql(sql).to_arrow_reader(_BATCH_ROWS):
             columns = [column.cast(field.type) for column, field in zip(batch, schema, strict=True)]
             yield pa.RecordBatch.from_arrays(columns, schema=schema)
+
+    def rows_to_add(self, closing: Mapping[str, datetime | bool]) -> Iterator[pa.RecordBatch]:
+        columns = listed(self.aliases(self.schema.names), "i")
+        query = f"SELECT {columns}, a.ended FROM incoming i JOIN adds a ON i.id = a.id"
+        for batch in self.stream(query, self.schema.append(pa.field("", pa.bool_()))):
+            last = batch.num_columns - 1
+            yield closed(batch.remove_column(last), batch.column(last), closing)
 
     def view(self, name: str, files: Sequence[Path], empty: pa.Schema) -> None:
         if not files:

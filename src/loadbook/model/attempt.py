@@ -1,6 +1,6 @@
 """What passes between the run that orders a load and the code that does it."""
 
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal, Protocol
@@ -52,3 +52,22 @@ class Supervisor(Protocol):
 
     def spare_readers(self, wanted: int) -> AbstractContextManager[int]:
         """Borrow up to `wanted` more of the source's `max_parallel`, without waiting."""
+
+
+class Unsupervised:
+    """For a look at a source outside any attempt: no ledger, no lease and nobody to tell."""
+
+    def heal(self, receipt: Receipt) -> bool:
+        return False
+
+    def check_lease(self) -> None:
+        pass
+
+    def note(self, kind: NoteKind, message: str) -> None:
+        pass
+
+    def progress(self, counts: Counts) -> None:
+        pass
+
+    def spare_readers(self, wanted: int) -> AbstractContextManager[int]:
+        return nullcontext(wanted)

@@ -1,4 +1,4 @@
-"""The protocol of sources with no catalog, such as APIs and files: only a read tells their columns."""
+"""The protocol of sources with no catalog, such as APIs and files: a read tells their columns."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager

@@ -51,6 +51,7 @@ class Receipt:
     columns: tuple[LoadedColumn, ...] = ()
     boundary: str | None = None  # digest of the rows that the next read is expected to return
     repeats: bool = False  # the source has been seen to hold several versions of one key
+    memory: Any = None  # a feed's own, such as which files it has delivered
     doubt: str | None = None  # why the rows may not be what this receipt says
 
     def to_json(self) -> str:

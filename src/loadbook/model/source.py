@@ -73,7 +73,7 @@ class Chunk:
     nulled: Mapping[str, int] = field(default_factory=dict)  # by the source itself, per column
     # Says where rows of this chunk, by position, came from: "prices.csv, line 7". For rejects.
     locate: Callable[[Sequence[int]], Sequence[str]] | None = None
-    # Rows that could not be split into columns: why and where, without their values; then their text.
+    # Rows that could not be split into columns: where and why, without values; then their text.
     unreadable: Sequence[tuple[str, str]] = ()
 
 

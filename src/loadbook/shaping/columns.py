@@ -1,11 +1,12 @@
 """Check the columns that a spec names against those that the source has."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
 from loadbook.errors import suggest
 from loadbook.model.source import Description
+from loadbook.model.target import FILE
 from loadbook.spec.jobs import Load
 
 
@@ -13,8 +14,14 @@ def kept_columns(load: Load, table: Description) -> list[str]:
     return [
         column.name
         for column in table.columns
-        if column.name not in load.drop and (not load.columns or column.name in load.columns)
+        if column.name not in load.drop
+        and (not load.columns or column.name in (*load.columns, FILE))
     ]
+
+
+def columns_to_read(load: Load, table: Description, loaded: Iterable[str]) -> tuple[str, ...]:
+    needed = {*loaded, load.deleted_flag, *load.watermark, *load.only, *load.expect.not_null}
+    return tuple(column.name for column in table.columns if column.name in needed)
 
 
 def column_problems(load: Load, table: Description, once_loaded: set[str]) -> list[str]:

@@ -1,7 +1,5 @@
 """Decide the target's columns from the source's, the spec's rules and what the target has."""
 
-import hashlib
-import hmac
 from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
@@ -26,6 +24,7 @@ _OUR_TYPES = {
     CURRENT: pa.bool_(),
     DELETED_AT: INSTANT,
 }
+_UNDECIDED = "null"  # only nulls have been seen. It is stored as text until a value comes
 _START_AFRESH = "give the load a new `target_table`, or drop this one so that it is loaded afresh"
 
 
@@ -47,6 +46,10 @@ class Layout:
     new: tuple[str, ...] = ()  # source columns that held rows have no values for
     drift: tuple[str, ...] = ()
     rewrite: tuple[Carried, ...] = ()  # empty: held rows can stay as they are
+
+    @property
+    def sources(self) -> list[str]:
+        return [rule.source for rule in self.rules]
 
     def rule(self, source: str) -> ColumnRule | None:
         return next((rule for rule in self.rules if rule.source == source), None)
@@ -149,12 +152,13 @@ class _Drafter:
     def _described(self, column: Column, rule: ColumnRule) -> LoadedColumn:
         mask = rule.mask
         if mask == "hash":
-            mask += ":" + hmac.digest(self.around.mask_key, b"key", hashlib.sha256).hex()[:8]
+            mask += f":{self.around.mask_key_digest}"
+        undecided = column.type == pa.null() and column.name not in self.load.cast and not mask
         localised = rule.steps[-1] != column.type and "timestamp_ltz" in type_name(rule.steps[-1])
         return LoadedColumn(
             source=column.name,
             name=rule.name,
-            type=type_name(rule.stored),
+            type=_UNDECIDED if undecided else type_name(rule.stored),
             cast=self.load.cast.get(column.name),
             mask=mask,
             zone=self.around.zone if localised else None,
@@ -166,7 +170,12 @@ class _Drafter:
         """Fit a column to the one that the target has for it."""
         held = self.held.field(origin).type
         complete = now.complete and old.complete
-        if (now.cast, now.mask, now.zone) == (old.cast, old.mask, old.zone):
+        if now.type == _UNDECIDED:
+            rule, mend = replace(rule, steps=(held,), stored=held), None
+            now = replace(now, type=old.type, zone=old.zone)
+        elif old.type == _UNDECIDED:
+            mend = None if rule.stored == held else rule
+        elif (now.cast, now.mask, now.zone) == (old.cast, old.mask, old.zone):
             rule = replace(rule, stored=self._type_after_drift(rule, now, old, held))
             mend = None if rule.stored == held else replace(rule, steps=(), mask=None)
         else:

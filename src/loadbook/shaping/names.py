@@ -9,7 +9,7 @@ from loadbook.model import target
 from loadbook.model.target import Capabilities
 
 _OURS = (
-    *(target.RUN, target.LOADED_AT, target.DELETED_AT, target.REASON, target.PLACE),
+    *(target.RUN, target.LOADED_AT, target.DELETED_AT, target.REASON, target.RAW, target.PLACE),
     *(target.VALID_FROM, target.VALID_TO, target.CURRENT),
 )
 

@@ -26,6 +26,11 @@ class Surroundings:
     zone: str | None = None  # of the source's zoneless timestamps
     mask_key: bytes = field(default=b"", repr=False)
 
+    @property
+    def mask_key_digest(self) -> str:
+        """Tells one key from another, and gives neither away."""
+        return hmac.digest(self.mask_key, b"key", hashlib.sha256).hex()[:8]
+
 
 @dataclass(frozen=True)
 class ColumnRule:
@@ -57,7 +62,7 @@ class ColumnRule:
 
 
 def rule_for(column: Column, name: str, load: Load, around: Surroundings) -> ColumnRule:
-    kind = column.type
+    kind = pa.string() if column.type == pa.null() else column.type
     steps: tuple[pa.DataType, ...] = ()
     if cast := load.cast.get(column.name):
         kind = cast_type(cast, column.type)

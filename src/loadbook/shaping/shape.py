@@ -1,7 +1,7 @@
 """Turn one batch from the source into rows for the target, and rows set aside."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 
 from loadbook.errors import LoadbookError
 from loadbook.model.counts import Counts
-from loadbook.model.rows import fitted, true_count
+from loadbook.model.rows import fitted, numbered, true_count
 from loadbook.model.source import Chunk, Description
-from loadbook.model.target import LOADED_AT, REASON, RUN
+from loadbook.model.target import FILE, LOADED_AT, RAW, REASON, RUN
 from loadbook.shaping.convert import NULLED, Converted, shown
 from loadbook.shaping.layout import Layout
 from loadbook.shaping.rules import ColumnRule, Surroundings, rule_for
@@ -46,16 +46,9 @@ class Shaper:
     uses_flag: bool = False
 
     @cached_property
-    def reads(self) -> tuple[str, ...]:
-        """The source columns that must be read."""
-        load = self.load
-        needed = {rule.source for rule in self.layout.rules} | {load.deleted_flag}
-        needed |= {*load.watermark, *load.only, *load.expect.not_null}
-        return tuple(column.name for column in self.table.columns if column.name in needed)
-
-    @cached_property
     def rejects_schema(self) -> pa.Schema:
-        text = [(name, pa.string()) for name in (*(r.name for r in self.layout.rules), REASON)]
+        names = [*(rule.name for rule in self.layout.rules), REASON]
+        text = [(name, pa.string()) for name in (*names, *([RAW] if FILE in names else []))]
         return pa.schema([*text, *map(self.layout.schema.field, (RUN, LOADED_AT))])
 
     @cached_property
@@ -72,8 +65,9 @@ class Shaper:
             wanted = rule.clear(typed, self.around)
             if true_count(wanted.misfits):
                 raise LoadbookError(
-                    f"`only` compares {column.name!r} with {typed.filter(wanted.misfits)[0].as_py()!r}"
-                    f", which is not a valid {type_name(rule.steps[-1])}. Correct the value."
+                    f"`only` compares {column.name!r} with "
+                    f"{typed.filter(wanted.misfits)[0].as_py()!r}, which is not a valid "
+                    f"{type_name(rule.steps[-1])}. Correct the value."
                 )
             filters.append((rule, wanted.values))
         return filters
@@ -98,24 +92,43 @@ class Shaper:
         kept = passed
         if reasons is not None:
             good, bad = reasons.is_null(), reasons.is_valid()
-            rejects = self._rejects(batch.filter(bad), reasons.filter(bad))
+            reasons = reasons.filter(bad)
+            if chunk.locate:
+                positions = numbered(chunk.rows.num_rows)
+                positions = (positions if passed is None else positions.filter(passed)).filter(bad)
+                places = pa.array(chunk.locate(positions.to_pylist()), pa.string())
+                reasons = pc.binary_join_element_wise(places, reasons, ": ")
+            rejects = self._rejects(batch.filter(bad), reasons)
             rejected_keys = rows.filter(bad).select(self.key_schema.names)
             rows = rows.filter(good)
             flagged = None if flagged is None else flagged.filter(good)
             kept = good if passed is None else pc.replace_with_mask(passed, passed, good)
+        if chunk.unreadable:
+            unreadable = self._unreadable(chunk.unreadable)
+            rejects = unreadable if rejects is None else pa.concat_batches([rejects, unreadable])
         counts = Counts(
-            read=chunk.rows.num_rows,
+            read=chunk.rows.num_rows + len(chunk.unreadable),
             filtered=chunk.rows.num_rows - batch.num_rows,
-            rejected=batch.num_rows - rows.num_rows,
+            rejected=0 if rejects is None else rejects.num_rows,
         )
         return Shaped(rows, kept, flagged, rejects, rejected_keys, counts, +changed)
 
     def keys(self, chunk: Chunk) -> pa.RecordBatch:
         """The keys that a scan for deletes finds in the source, as the target spells them."""
         batch, _ = self._filter(chunk.rows)
+        return self.as_stored(batch.select(self.load.keys))
+
+    def as_stored(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        """Some source columns, with the names and values that they have in the target."""
         rules = {rule.source: rule for rule in self.layout.rules}
-        keys = [rules[key].apply(batch.column(key), self.around).values for key in self.load.keys]
-        return pa.RecordBatch.from_arrays(keys, schema=self.key_schema)
+        if missing := [name for name in rows.column_names if name not in rules]:
+            raise LoadbookError(f"Finding deletes needs the column {missing[0]!r}. Keep it.")
+        return pa.record_batch(
+            {
+                rules[name].name: rules[name].apply(rows[name], self.around).values
+                for name in rows.column_names
+            }
+        )
 
     def _filter(self, batch: pa.RecordBatch) -> tuple[pa.RecordBatch, pa.Array | None]:
         passed = None
@@ -180,6 +193,14 @@ class Shaper:
             for rule in self.layout.rules
         }
         return self._stamped(columns | {REASON: reasons}, self.rejects_schema)
+
+    def _unreadable(self, rows: Sequence[tuple[str, str]]) -> pa.RecordBatch:
+        reasons, text = (pa.array(part, pa.string()) for part in zip(*rows, strict=True))
+        columns = {REASON: reasons}
+        # The row's text would give away what a rule keeps out of the target.
+        if not (self.load.mask or self.load.drop or self.load.columns):
+            columns[RAW] = pc.replace_substring(text, "\x00", "\ufffd")
+        return self._stamped(columns, self.rejects_schema)
 
 
 def _brief(text: str) -> str:

@@ -7,15 +7,19 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from loadbook.engine.load.course import check_owner, set_course
+from loadbook.engine.load.course import Course, Start, check_owner
+from loadbook.engine.load.expectations import check_size
+from loadbook.engine.load.intake import intake_for
 from loadbook.engine.load.loading import Loading, live_rows
 from loadbook.engine.load.ports import Ports
 from loadbook.errors import CommitRefused, LoadbookError
 from loadbook.model.attempt import Attempt, Outcome, Supervisor
 from loadbook.model.cancel import Cancel
 from loadbook.model.counts import Counts
+from loadbook.model.feed import Delivery, FetchAgain
 from loadbook.model.receipt import Receipt
 from loadbook.model.target import Change, Opening, Table
+from loadbook.model.writes import Replace
 from loadbook.shaping.names import target_names
 from loadbook.spec.jobs import Load
 
@@ -25,22 +29,52 @@ _TRIES = 3  # a refused commit is never replayed: the load starts again from the
 def run_load(
     load: Load, attempt: Attempt, ports: Ports, supervisor: Supervisor, cancel: Cancel
 ) -> Outcome:
+    second_thoughts = None
+
     def work(table: Table, opening: Opening, was_done: bool) -> Outcome:
         receipt = table.receipt
         if was_done and receipt and not receipt.doubt:
             supervisor.note("info", "An earlier attempt had committed this load before it ended.")
             return Outcome(Counts(), receipt.watermark, receipt.watermark)
-        course = set_course(
-            load,
-            ports.source.describe(load),
-            ports.source_connection,
-            ports.surroundings(load),
-            table.schema,
-            receipt,
-        )
-        return Loading(course, table, opening, attempt, ports, supervisor).run()
+        around = ports.surroundings(load)
+        start = Start(load, ports.source_connection, around, table.schema, receipt)
+        start.check()
+        intake = intake_for(start, ports, opening, supervisor, second_thoughts)
+        with intake.rows() as (course, delivery):
+            if course is None or _must_wait(course, delivery, receipt, supervisor):
+                return _nothing_to_load(start, table, delivery, supervisor)
+            loading = Loading(course, intake, delivery, table, opening, attempt, ports, supervisor)
+            read = loading.read()
+        return loading.write(read)
 
-    return _on_table(load, attempt, ports, supervisor, cancel, work)
+    while True:
+        try:
+            return _on_table(load, attempt, ports, supervisor, cancel, work)
+        except FetchAgain as again:
+            if again.memory == second_thoughts:  # it has learnt nothing, and would loop
+                raise
+            second_thoughts = again.memory
+
+
+def _must_wait(
+    course: Course, delivery: Delivery, receipt: Receipt | None, supervisor: Supervisor
+) -> bool:
+    """To replace a table with an incomplete read would delete rows."""
+    waits = isinstance(course.write, Replace) and not delivery.reading.complete and bool(receipt)
+    if waits:
+        supervisor.note("warning", "Not all of the source could be read, so the table was kept.")
+    return waits
+
+
+def _nothing_to_load(
+    start: Start, table: Table, delivery: Delivery, supervisor: Supervisor
+) -> Outcome:
+    for warning in delivery.reading.warnings:
+        supervisor.note("warning", warning)
+    if table.receipt is None:
+        check_size(start.load.expect, 0, 0)
+        supervisor.note("warning", "The source gave nothing yet, so there is no table yet.")
+    return Outcome(Counts(), start.watermark, start.watermark)
 
 
 def reset_load(

@@ -25,11 +25,11 @@ class Boundary:
         self.rows.append(rows)
         if sum(len(batch) for batch in self.rows) <= MOST_ROWS:
             return
-        kept = []
+        kept: list[pa.RecordBatch] = []
         for batch in self.rows:
             stamps = batch.columns[-1]
             near = _from(batch, since)
-            if sum(map(len, kept)) + len(near) > MOST_ROWS:
+            if sum(len(batch) for batch in kept) + len(near) > MOST_ROWS:
                 self._lose(stamps)
             else:
                 kept.append(near)

@@ -1,16 +1,16 @@
 """Decide, from the spec and the receipt, what a load reads and writes. Does no I/O."""
 
-import hashlib
-import json
 from dataclasses import dataclass
+from functools import cached_property
 
 import pyarrow as pa
 
-from loadbook.engine.load.watermarks import Cursor, Mark
+from loadbook.engine.load.fingerprint import fingerprint
+from loadbook.engine.load.watermarks import Cursor, Mark, type_of
 from loadbook.errors import LoadbookError
-from loadbook.model.receipt import Receipt
+from loadbook.model.receipt import Receipt, Watermark
 from loadbook.model.source import Bound, Description
-from loadbook.model.writes import Append, Decision, History, Replace, Upsert, Write
+from loadbook.model.writes import Append, Decision, History, Upsert, Write
 from loadbook.patterns import decide
 from loadbook.shaping.columns import column_problems
 from loadbook.shaping.layout import Layout, lay_out
@@ -26,6 +26,64 @@ class ColumnProblems(LoadbookError):
 
 
 @dataclass(frozen=True)
+class Start:
+    """What is known before the source has been asked anything."""
+
+    load: Load
+    connection: Connection
+    around: Surroundings
+    held: pa.Schema | None
+    receipt: Receipt | None
+
+    @cached_property
+    def decision(self) -> Decision:
+        return decide(self.load)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return fingerprint(self.load, self.connection, self.decision.write, self.around)
+
+    @property
+    def starts_over(self) -> str | None:
+        """Why what the target holds cannot be built on."""
+        receipt = self.receipt
+        if receipt is None:
+            return None
+        if receipt.doubt:
+            return f"the target cannot be trusted: {receipt.doubt}"
+        if not receipt.fingerprint:
+            return "the load was reset"
+        if receipt.fingerprint != self.fingerprint:
+            return "its source, pattern, keys, watermark or column rules have changed"
+        return None
+
+    @property
+    def watermark(self) -> Watermark | None:
+        """The one to go on from."""
+        usable = self.receipt and self.decision.by_watermark and not self.starts_over
+        return self.receipt.watermark if self.receipt and usable else None
+
+    def cursor(self, kind: pa.DataType) -> Cursor:
+        return Cursor(self.load.watermark, kind, self.around.zone, self.load.lookback)
+
+    def since_as_stored(self) -> Bound | None:
+        """For a feed, whose watermark's type is known only from the receipt."""
+        if self.watermark is None:
+            return self.load.start_at if self.decision.by_watermark else None
+        cursor = self.cursor(type_of(self.watermark))
+        return _since(self.load, cursor, cursor.mark(self.watermark))
+
+    def check(self) -> None:
+        receipt, load = self.receipt, self.load
+        if receipt and receipt.doubt and self.decision == Decision(Append()):
+            raise LoadbookError(
+                f"The table {load.lands_in!r} may have lost rows of earlier runs, which `append` "
+                f"cannot read again: {receipt.doubt}. If it is as you want it, say so with "
+                f"`loadbook reset {load.name}`."
+            )
+
+
+@dataclass(frozen=True)
 class Course:
     load: Load
     table: Description
@@ -36,7 +94,8 @@ class Course:
     fingerprint: str
     cursor: Cursor | None
     mark: Mark | None  # the stored watermark, if this read goes on from it
-    since: Bound | None  # None: everything is read
+    since: Bound | None
+    whole: bool  # the read has every row of the source
     starts_over: str | None  # why a table that was loaded before is read from the start
 
     @property
@@ -68,60 +127,38 @@ def check_owner(
         )
 
 
-def set_course(
-    load: Load,
-    table: Description,
-    connection: Connection,
-    around: Surroundings,
-    held: pa.Schema | None,
-    receipt: Receipt | None,
-) -> Course:
-    loaded = receipt.columns if receipt else ()
+def set_course(start: Start, table: Description) -> Course:
+    load, decision = start.load, start.decision
+    loaded = start.receipt.columns if start.receipt else ()
     if problems := column_problems(load, table, {column.source for column in loaded}):
         raise ColumnProblems(problems)
-    decision = decide(load)
-    if receipt and receipt.doubt and decision == Decision(Append()):
-        raise LoadbookError(
-            f"The table {load.lands_in!r} may have lost rows of earlier runs, which `append` "
-            f"cannot read again: {receipt.doubt}. If it is as you want it, say so with "
-            f"`loadbook reset {load.name}`."
-        )
-    layout = lay_out(load, table, decision.write, around, held, loaded)
-    cursor = None
+    layout = lay_out(load, table, decision.write, start.around, start.held, loaded)
+    cursor = starts_over = mark = since = None
     if load.watermark:
-        kind = next(column.type for column in table.columns if column.name == load.watermark[0])
-        cursor = Cursor(load.watermark, kind, around.zone, load.lookback)
-    fingerprint = _fingerprint(load, table, connection, decision.write, layout, cursor)
-
-    starts_over = mark = since = None
+        types = {column.name: column.type for column in table.columns}
+        known = (types[name] for name in load.watermark if types[name] != pa.null())
+        cursor = start.cursor(next(known, pa.string()))
     if cursor and decision.by_watermark:
-        starts_over = receipt and _why_start_over(receipt, fingerprint)
-        if receipt and receipt.watermark and not starts_over:
-            mark = cursor.mark(receipt.watermark)
+        starts_over = start.starts_over
+        if start.watermark and start.watermark.kind != cursor.kind:
+            starts_over = "the watermark's type has changed"
+        elif start.watermark:
+            mark = cursor.mark(start.watermark)
         since = _since(load, cursor, mark)
     return Course(
         load=load,
         table=table,
-        around=around,
+        around=start.around,
         write=decision.write,
         by_watermark=decision.by_watermark,
         layout=layout,
-        fingerprint=fingerprint,
+        fingerprint=start.fingerprint,
         cursor=cursor,
         mark=mark,
         since=since,
+        whole=since is None,
         starts_over=starts_over,
     )
-
-
-def _why_start_over(receipt: Receipt, fingerprint: str) -> str | None:
-    if receipt.doubt:
-        return f"the target cannot be trusted: {receipt.doubt}"
-    if not receipt.fingerprint:
-        return "the load was reset"
-    if receipt.fingerprint != fingerprint:
-        return "its source, pattern, keys, watermark or column rules have changed"
-    return None
 
 
 def _since(load: Load, cursor: Cursor, mark: Mark | None) -> Bound | None:
@@ -136,32 +173,3 @@ def _since(load: Load, cursor: Cursor, mark: Mark | None) -> Bound | None:
     if since is None or start is None:
         return start if since is None else since
     return max(Mark(since), Mark(start)).value if load.lookback else since
-
-
-def _fingerprint(
-    load: Load,
-    table: Description,
-    connection: Connection,
-    write: Write,
-    layout: Layout,
-    cursor: Cursor | None,
-) -> str:
-    """Of all that decides which rows lie behind the watermark, and what they look like.
-
-    What is unset is left out, so that a field added by a later release changes no fingerprint."""
-    whereabouts = {"type", "host", "port", "database", "path", "url", "timezone"}
-    rules = {"keys", "dedupe_keys", "watermark", "start_at", "deleted_flag"}
-    rules |= {"columns", "drop", "rename", "cast", "mask", "only"}
-    facts = {
-        **connection.model_dump(mode="json", include=whereabouts),
-        **load.model_dump(mode="json", include=rules),
-        "table": [table.schema, table.table],
-        "write": None if isinstance(write, Replace) else type(write).__name__,
-        "flag_ignored": bool(load.deleted_flag) and load.deletes == "ignore",
-        "cursor": cursor and cursor.kind,
-        "masks": sorted({column.mask for column in layout.columns if column.mask}),
-    }
-    for unordered in ("keys", "dedupe_keys", "columns", "drop"):
-        facts[unordered] = sorted(facts[unordered])
-    text = json.dumps({name: fact for name, fact in facts.items() if fact}, sort_keys=True)
-    return hashlib.sha256(text.encode()).hexdigest()[:32]

@@ -17,3 +17,16 @@ def check_size(expect: Expect, before: int, after: int) -> None:
             f"{(before - after) / before:.0%}, and `expect.max_shrink` is {expect.max_shrink:.0%}. "
             "Nothing was written. Check the source, or raise `max_shrink`."
         )
+
+
+def check_emptied(before: int, *, believed: bool) -> str:
+    """A source has no rows left. Gives the warning, if it is to be believed."""
+    if not believed:
+        raise LoadbookError(
+            f"The source gave no rows, which would empty the target of its {before:,}. Nothing "
+            "was written. If it really is empty, say so with `expect: {min_rows: 0}`."
+        )
+    return (
+        f"The source has no rows left, so the target's {before:,} are gone too. To stop at an "
+        "empty source, set `expect: {min_rows: 1}`."
+    )

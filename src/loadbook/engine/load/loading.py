@@ -1,17 +1,24 @@
 """One pass from an open table's receipt to its commit."""
 
+import json
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
-from pathlib import Path
+from operator import attrgetter
 
+import pyarrow as pa
+
+from loadbook.compare.matching import Presence
 from loadbook.engine.load.boundary import digest
 from loadbook.engine.load.course import Course
-from loadbook.engine.load.expectations import check_size
+from loadbook.engine.load.expectations import check_emptied, check_size
+from loadbook.engine.load.intake import Intake
 from loadbook.engine.load.ports import Ports
 from loadbook.engine.load.reading import Read, Reader
+from loadbook.engine.load.replaced import ends_of_files
 from loadbook.model.attempt import Attempt, Outcome, Supervisor
 from loadbook.model.counts import Counts
+from loadbook.model.feed import Delivery
 from loadbook.model.receipt import Receipt, Watermark
 from loadbook.model.target import (
     CURRENT,
@@ -43,52 +50,62 @@ class _Planned:
 @dataclass
 class Loading:
     course: Course
+    intake: Intake
+    delivery: Delivery
     table: Table
     opening: Opening
     attempt: Attempt
     ports: Ports
     supervisor: Supervisor
 
-    def run(self) -> Outcome:
-        course, table = self.course, self.table
+    def read(self) -> Read:
+        course = self.course
         for line in course.layout.drift:
             self.supervisor.note("drift", line)
         if course.starts_over:
             self.supervisor.note("info", f"Reading from the start: {course.starts_over}.")
-        reader = Reader(
-            course,
-            self.shaper,
-            self.ports.source,
-            self.supervisor,
-            self.opening.cancel,
-            self.opening.scratch,
-        )
-        before = live_rows(table)
-        read = reader.rows(table, compares=self._compares or bool(course.layout.rewrite))
-        present, scanned = self._present_keys(reader, read)
-        planned = self._plan(read, present)
-        counts = read.counts + planned.counts
+        compares = self._compares or bool(course.layout.rewrite)
+        return self._reader.rows(self.delivery, self.table, compares=compares)
+
+    def write(self, read: Read) -> Outcome:
+        table = self.table
+        before, watermark_from = live_rows(table), self._stored_watermark
+        presence = self._presence(read)
+        planned = self._plan(read, presence)
+        corrected = self.delivery.replaces if self._appends_all else ()
+        ends, removed = ends_of_files(table, corrected, self.opening.scratch)
+        change = replace(planned.change, ends=[*planned.change.ends, *ends])
+        counts = read.counts + planned.counts + Counts(deleted=removed)
         assert counts.adds_up, counts
 
-        replaces = isinstance(course.write, Replace)
-        after = planned.live_change + (0 if replaces else before)
-        appends_all = isinstance(course.write, Append) and not course.by_watermark
-        sizes = (0, read.kept) if appends_all else (before, after)
-        check_size(course.load.expect, *sizes)
-        if before and not after:
-            self.supervisor.note(
-                "warning",
-                f"The source has no rows left, so the target's {before:,} are gone too. To stop "
-                "at an empty source, set `expect: {min_rows: 1}`.",
-            )
-
+        after = planned.live_change + (0 if change.replace else before) - removed
+        self._check_size(read, before, after)
         receipt = self._receipt(read, counts, after, planned.repeats)
         self._keep_rejects(read, receipt)
-        commits = self._worth_committing(planned.change, receipt)
+        commits = self._worth_committing(change, receipt)
         if commits:
-            table.commit(planned.change, receipt, self._recheck)
-        now = receipt.watermark if commits else self._stored_watermark
-        return Outcome(counts, self._stored_watermark, now, commits, scanned)
+            table.commit(change, receipt, self._recheck)
+        watermark_to = receipt.watermark if commits else watermark_from
+        return Outcome(counts, watermark_from, watermark_to, commits, presence is not None)
+
+    def _check_size(self, read: Read, before: int, after: int) -> None:
+        expect = self.course.load.expect
+        if self._appends_all:
+            check_size(expect, 0, read.kept)
+            return
+        check_size(expect, before, after)
+        if before and not after and not read.flagged:
+            believed = self.intake.believed_when_empty or expect.min_rows == 0
+            self.supervisor.note("warning", check_emptied(before, believed=believed))
+
+    @property
+    def _appends_all(self) -> bool:
+        return isinstance(self.course.write, Append) and not self.course.by_watermark
+
+    @cached_property
+    def _reader(self) -> Reader:
+        cancel, scratch = self.opening.cancel, self.opening.scratch
+        return Reader(self.course, self.shaper, self.intake, self.supervisor, cancel, scratch)
 
     @cached_property
     def now(self) -> datetime:
@@ -102,7 +119,7 @@ class Loading:
             course.load, course.table, course.layout, course.around, stamps, course.uses_flag
         )
 
-    @cached_property
+    @property
     def _stored_watermark(self) -> Watermark | None:
         receipt = self.table.receipt
         return receipt.watermark if receipt and self.course.mark else None
@@ -123,24 +140,32 @@ class Loading:
 
     @property
     def _repeats_a_run(self) -> bool:
-        return self.attempt.again or self._same_run is not None
+        """Files tell for themselves what has been delivered."""
+        return self.delivery.follows_watermark and (self.attempt.again or bool(self._same_run))
 
-    def _present_keys(self, reader: Reader, read: Read) -> tuple[list[Path] | None, bool]:
-        """Keys that the source has besides those read, if deletes are to be found now; and whether
-        all of the source's keys have been seen."""
+    def _presence(self, read: Read) -> Presence | None:
+        """Set if deletes are to be found now."""
         course, last = self.course, self.attempt.keys_scanned_at
         if not course.finds_deletes or not read.complete:
-            return None, False
-        rejected = read.all(lambda seen: seen.present)
-        if course.since is None or self.table.receipt is None:
-            return rejected, True
-        recent = last is not None and self.now - last < course.load.deletes_every
-        if course.mark and (course.uses_flag or recent):
-            return None, False
-        keys = reader.keys()
-        return (None, False) if keys is None else ([*rejected, *keys], True)
+            return None
+        keys, certain = read.all(lambda seen: seen.present), self.delivery.certain
+        spared = self.delivery.spared
+        if not course.whole and self.table.receipt is not None:
+            recent = last is not None and self.now - last < course.load.deletes_every
+            if course.mark and (course.uses_flag or recent):
+                return None
+            scanned, certain = self._reader.keys()
+            if scanned is None:
+                return None
+            keys, spared = [*keys, *scanned], None
+        again = None if certain else lambda: self._reader.keys()[0]
+        if not spared:
+            return Presence(keys, again)
+        return Presence(
+            keys, again, pa.table(self.shaper.as_stored(pa.concat_batches(spared.to_batches())))
+        )
 
-    def _plan(self, read: Read, present: list[Path] | None) -> _Planned:
+    def _plan(self, read: Read, presence: Presence | None) -> _Planned:
         course, schema = self.course, self.course.layout.schema
         receipt = self.table.receipt
         if read.staged_directly:
@@ -148,7 +173,7 @@ class Loading:
             return _Planned(change, Counts(inserted=read.kept), read.kept)
         if course.layout.rewrite:
             self._rewrite_held_rows()
-        elif receipt and present is None and self._is_only_the_boundary(read, receipt):
+        elif receipt and presence is None and self._is_only_the_boundary(read, receipt):
             counts = Counts(unchanged=read.kept - read.flagged, flagged=read.flagged)
             return _Planned(Change(schema), counts, 0, receipt.repeats)
 
@@ -162,7 +187,7 @@ class Loading:
                 earlier = EarlierTry(datetime.fromisoformat(self._same_run.loaded_since))
         opening = self.opening
         writer = Writer(course, self.table, read, self.now, opening.scratch, opening.cancel)
-        change, found, repeats = writer.change(present, earlier)
+        change, found, repeats = writer.change(presence, earlier)
         return _Planned(change, found.counts, found.live_change, repeats)
 
     def _is_only_the_boundary(self, read: Read, receipt: Receipt) -> bool:
@@ -230,6 +255,7 @@ class Loading:
             columns=course.layout.columns,
             boundary=boundary,
             repeats=repeats,
+            memory=json.loads(json.dumps(self.delivery.memory)),
         )
 
     def _worth_committing(self, change: Change, new: Receipt) -> bool:
@@ -238,11 +264,8 @@ class Loading:
             return True
         if change.schema != self.table.schema:
             return True
-        if (new.fingerprint, new.columns, new.repeats) != (
-            old.fingerprint,
-            old.columns,
-            old.repeats,
-        ):
+        facts = attrgetter("fingerprint", "columns", "repeats", "memory")
+        if facts(new) != facts(old):
             return True
         counts = new.counts
         passed_over = counts.read > counts.unchanged or counts.unchanged > _WORTH_A_COMMIT

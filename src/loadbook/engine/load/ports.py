@@ -5,6 +5,7 @@ from pathlib import Path
 
 from loadbook.errors import LoadbookError
 from loadbook.model.access import Secrets
+from loadbook.model.feed import Feed
 from loadbook.model.source import Source
 from loadbook.model.target import Target
 from loadbook.shaping.rules import Surroundings
@@ -15,12 +16,13 @@ from loadbook.spec.project import Settings
 
 @dataclass(frozen=True)
 class Ports:
-    source: Source
+    source: Source | Feed
     target: Target
     source_connection: Connection
     secrets: Secrets
     settings: Settings
     scratch: Path  # each attempt makes its own folder in it
+    parent: tuple[Load, Target] | None = None  # the load whose rows this one follows
 
     def surroundings(self, load: Load) -> Surroundings:
         key = ""

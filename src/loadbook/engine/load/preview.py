@@ -9,9 +9,11 @@ from pathlib import Path
 import pyarrow as pa
 
 from loadbook.engine.load.attempt import opening_for
-from loadbook.engine.load.course import ColumnProblems, Course, check_owner, set_course
+from loadbook.engine.load.course import ColumnProblems, Course, Start, check_owner, set_course
+from loadbook.engine.load.intake import intake_for
 from loadbook.engine.load.ports import Ports
 from loadbook.errors import LoadbookError, PassingError
+from loadbook.model.attempt import Unsupervised
 from loadbook.model.cancel import Cancel
 from loadbook.model.rows import INSTANT, ZONELESS
 from loadbook.shaping.shape import Shaper
@@ -30,15 +32,18 @@ class Preview:
 def preview(load: Load, ports: Ports, project: str, environment: str) -> Preview:
     """Raises PassingError if a connection cannot be reached, which is no fault of this load."""
     try:
-        table = ports.source.describe(load)
         with tempfile.TemporaryDirectory() as scratch:
             opening = opening_for(load, ports, uuid.uuid4().hex, Path(scratch), Cancel())
             with ports.target.open(opening) as target:
                 receipt, held = target.receipt, target.schema
                 has_rows = receipt is None and target.count() > 0
-        check_owner(load.lands_in, receipt, has_rows, project, environment)
-        around = ports.surroundings(load)
-        course = set_course(load, table, ports.source_connection, around, held, receipt)
+            check_owner(load.lands_in, receipt, has_rows, project, environment)
+            around = ports.surroundings(load)
+            start = Start(load, ports.source_connection, around, held, receipt)
+            table = intake_for(start, ports, opening, Unsupervised()).describe()
+        if table is None:
+            return Preview([], reads="what the source has by then: it shows no rows now")
+        course = set_course(start, table)
         Shaper(load, table, course.layout, around, {}).check()
     except ColumnProblems as error:
         return Preview(error.problems)

@@ -1,26 +1,26 @@
 """Read a load's slices side by side, and sum up what they held."""
 
-import os
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import pyarrow as pa
 
 from loadbook.engine.load.course import Course
+from loadbook.engine.load.intake import READERS, Intake
 from loadbook.engine.load.slices import Seen, SliceWork, check_rejects
 from loadbook.engine.load.watermarks import Mark
 from loadbook.model.attempt import Supervisor
 from loadbook.model.cancel import Cancel
 from loadbook.model.counts import Counts
-from loadbook.model.source import Reading, Request, Source
+from loadbook.model.feed import Delivery
+from loadbook.model.source import Reading
 from loadbook.model.target import Table
 from loadbook.shaping.shape import Shaper
-
-READERS = min(os.cpu_count() or 1, 8)  # per load
 
 Result = TypeVar("Result")
 
@@ -35,7 +35,8 @@ class Read:
 
     @property
     def kept(self) -> int:
-        return self.counts.read - self.counts.filtered - self.counts.rejected
+        counts = self.counts
+        return counts.read - counts.filtered - counts.rejected - counts.duplicate
 
     @property
     def flagged(self) -> int:
@@ -49,48 +50,43 @@ class Read:
 class Reader:
     course: Course
     shaper: Shaper
-    source: Source
+    intake: Intake
     supervisor: Supervisor
     cancel: Cancel
     scratch: Path
 
-    def rows(self, table: Table, *, compares: bool) -> Read:
+    def rows(self, delivery: Delivery, table: Table, *, compares: bool) -> Read:
         """Rows go straight to the target's staging unless they must be compared first."""
-        course, load = self.course, self.course.load
-        request = self._request(self.shaper.reads)
-        if course.by_watermark:
-            # Rows behind the watermark may have values in a new column.
-            filled = course.layout.new if course.merges and course.mark else ()
-            request = replace(request, watermark=load.watermark, since=course.since, filled=filled)
-        with self.source.plan(load, course.table, request, self.cancel) as reading:
-            direct = not (compares or course.uses_flag or self._may_repeat(reading))
-            work = self._work(reading, table if direct else None)
+        course, reading, source = self.course, delivery.reading, self.intake.source
+        direct = not (compares or course.uses_flag or self._may_repeat(reading))
+        work = self._work(reading, table if direct else None)
 
-            def read(piece: Any, number: int, cancel: Cancel) -> Seen:
-                return work.read(self.source, piece, number, cancel, self.supervisor.progress)
+        def read(piece: Any, number: int, cancel: Cancel) -> Seen:
+            return work.read(source, piece, number, cancel, self.supervisor.progress)
 
-            slices = self._each(reading.slices, read)
-        counts = sum((seen.counts for seen in slices), Counts())
+        slices = self._each(reading.slices, read)
+        pulled_again = Counts(read=delivery.duplicates, duplicate=delivery.duplicates)
+        counts = sum((seen.counts for seen in slices), pulled_again)
         reason = next((seen.first_reason for seen in slices if seen.first_reason), None)
         check_rejects(self.shaper, counts.rejected, reason)
         self._report(reading, slices, counts.rejected, reason)
-        marks = [seen.mark for seen in slices if seen.mark]
-        mark = course.cursor.advanced(course.mark, marks) if course.cursor else None
-        return Read(slices, direct, reading.complete, counts, mark)
+        mark = course.mark
+        if course.cursor and (reading.complete or not delivery.follows_watermark):
+            mark = course.cursor.advanced(mark, [seen.mark for seen in slices if seen.mark])
+        complete = reading.complete and not any(seen.unreadable for seen in slices)
+        return Read(slices, direct, complete, counts, mark)
 
-    def keys(self) -> list[Path] | None:
-        """Every key that the source has now. None if it could not give them all."""
-        load = self.course.load
-        request = self._request(tuple(dict.fromkeys((*load.keys, *load.only))))
-        with self.source.plan(load, self.course.table, request, self.cancel) as reading:
-            work = self._work(reading, None)
-            files = self._each(reading.slices, lambda *slice_: work.read_keys(self.source, *slice_))
-        return [file for part in files for file in part] if reading.complete else None
-
-    def _request(self, columns: tuple[str, ...]) -> Request:
-        load = self.course.load
-        as_text = {name for name in columns if load.cast.get(name) == "string"}
-        return Request(columns, frozenset(as_text), readers=READERS)
+    def keys(self) -> tuple[list[Path] | None, bool]:
+        """Every key that the source has now, or None if it could not give them all; and whether
+        one such read is proof that a key is gone."""
+        with self.intake.keys(self.course) as delivery:
+            if delivery.table is None or not delivery.reading.complete:
+                return None, True
+            work = partial(self._work(delivery.reading, None).read_keys, self.intake.source)
+            parts = self._each(delivery.reading.slices, work)
+        if None in parts:
+            return None, True
+        return [file for part in parts for file in part or ()], delivery.certain
 
     def _work(self, reading: Reading, table: Table | None) -> SliceWork:
         return SliceWork(

@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from loadbook.compare.keyless import add_missing
-from loadbook.compare.matching import Matching, rows_to_add
+from loadbook.compare.matching import Matching
 from loadbook.compare.repeats import settle_repeats
 from loadbook.compare.workspace import workspace
 from loadbook.engine.load.course import check_owner
@@ -40,7 +40,7 @@ def keep_rejects(
             known = scan_as(table, whole, matching.compared, Scope())
             if not add_missing(space, matching.compared, matching.compared, known).added:
                 return
-            rows = (fitted(batch, whole) for batch in rows_to_add(space, matching))
+            rows = (fitted(batch, whole) for batch in space.rows_to_add({}))
             staged = table.staging(whole).write(rows)
         sequence = table.receipt.sequence + 1 if table.receipt else 1
         table.commit(Change(whole, staged), replace(receipt, sequence=sequence), recheck)

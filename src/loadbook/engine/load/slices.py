@@ -1,7 +1,8 @@
 """Read one slice: shape its batches, stage or spool them, and note what was seen."""
 
+import uuid
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +17,7 @@ from loadbook.engine.load.watermarks import Cursor, Mark
 from loadbook.errors import LoadbookError
 from loadbook.model.cancel import Cancel
 from loadbook.model.counts import Counts
+from loadbook.model.feed import Feed
 from loadbook.model.rows import true_count
 from loadbook.model.source import Bound, Chunk, Source
 from loadbook.model.target import REASON, Staging
@@ -29,6 +31,7 @@ class Seen:
     counts: Counts = field(default_factory=Counts)
     flagged: int = 0
     future: int = 0
+    unreadable: int = 0  # rows whose keys are not known
     mark: Mark | None = None
     changed: Counter[tuple[str, str]] = field(default_factory=Counter)
     boundary: Boundary = field(default_factory=Boundary)
@@ -53,7 +56,7 @@ class SliceWork:
 
     def read(
         self,
-        source: Source,
+        source: Source | Feed,
         piece: Any,
         number: int,
         cancel: Cancel,
@@ -66,17 +69,18 @@ class SliceWork:
             spool(self.scratch, "rejected-keys", number) as present,
         ):
 
-            def shaped_rows() -> Iterator[tuple[Shaped, pa.Array | None]]:
+            def shaped_rows() -> Generator[tuple[Shaped, pa.Array | None]]:
                 for chunk in _chunks(source, piece, cancel):
                     shaped = self.shaper.shape(chunk)
                     progress(shaped.counts)
                     stamps = self._observe(chunk, shaped, seen)
                     if shaped.rejects is not None:
                         rejects.add(shaped.rejects)
+                    if shaped.rejected_keys is not None:
                         present.add(shaped.rejected_keys)
                     yield shaped, stamps
 
-            with closing(shaped_rows()) as batches:  # type: ignore[type-var]
+            with closing(shaped_rows()) as batches:
                 if self.staging:
                     seen.staged = self.staging.write(shaped.rows for shaped, _ in batches)
                 else:
@@ -85,9 +89,14 @@ class SliceWork:
         seen.spooled, seen.rejects, seen.present = rows.files, rejects.files, present.files
         return seen
 
-    def read_keys(self, source: Source, piece: Any, number: int, cancel: Cancel) -> list[Path]:
-        with spool(self.scratch, "keys", number) as keys:
+    def read_keys(
+        self, source: Source | Feed, piece: Any, number: int, cancel: Cancel
+    ) -> list[Path] | None:
+        """None if some row's key cannot be told."""
+        with spool(self.scratch, f"keys-{uuid.uuid4().hex}", number) as keys:
             for chunk in _chunks(source, piece, cancel):
+                if chunk.unreadable:
+                    return None
                 keys.add(self.shaper.keys(chunk))
         return keys.files
 
@@ -95,6 +104,7 @@ class SliceWork:
         """Gives the watermark of each row kept."""
         seen.counts += shaped.counts
         seen.changed += shaped.changed
+        seen.unreadable += len(chunk.unreadable)
         seen.flagged += true_count(shaped.flagged)
         if shaped.rejects is not None:
             seen.first_reason = seen.first_reason or shaped.rejects.column(REASON)[0].as_py()
@@ -130,7 +140,7 @@ def check_rejects(shaper: Shaper, rejected: int, first_reason: str | None) -> No
         )
 
 
-def _chunks(source: Source, piece: Any, cancel: Cancel) -> Iterator[Chunk]:
+def _chunks(source: Source | Feed, piece: Any, cancel: Cancel) -> Iterator[Chunk]:
     chunks = source.read(piece, cancel)
     try:
         for chunk in chunks:

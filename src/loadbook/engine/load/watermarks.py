@@ -107,7 +107,7 @@ class Cursor:
         if self.kind == "binary":
             return bytes.fromhex(text.removeprefix("0x"))
         if self.kind == "number":
-            return int(text) if pa.types.is_integer(self.type) else Decimal(text)
+            return int(Decimal(text)) if pa.types.is_integer(self.type) else Decimal(text)
         value: Bound | None = convert(pa.array([text]), self.type, self.zone).values[0].as_py()
         if value is None:
             raise ValueError(text)
@@ -155,6 +155,15 @@ class Cursor:
             f"{self.kind}. Give a duration such as 2h for dates and times, a plain number for "
             "numbers, and none for other text."
         )
+
+
+def type_of(watermark: Watermark) -> pa.DataType:
+    """A type that holds it, where no source says which."""
+    if watermark.kind != "number":
+        return next(kind for kind, name in _KINDS.items() if name == watermark.kind)
+    scale = max(-int(Decimal(watermark.text).as_tuple().exponent), 0)
+    small = not scale and abs(Decimal(watermark.text)) < 2**63
+    return pa.int64() if small else pa.decimal128(38, min(scale, 38))
 
 
 def _text_as_moment(value: Bound) -> datetime | None:

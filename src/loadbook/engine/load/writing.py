@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from loadbook.compare.keyed import merge
 from loadbook.compare.keyless import add_all, add_missing
-from loadbook.compare.matching import Difference, Matching, rows_to_add
+from loadbook.compare.matching import Difference, Matching, Presence
 from loadbook.compare.repeats import settle_repeats
 from loadbook.compare.workspace import Workspace, workspace
 from loadbook.engine.load.course import Course
@@ -21,6 +21,7 @@ from loadbook.model.source import Bound
 from loadbook.model.target import (
     CURRENT,
     DELETED_AT,
+    FILE,
     LOADED_AT,
     PLACE,
     RUN,
@@ -51,11 +52,11 @@ class Writer:
     cancel: Cancel
 
     def change(
-        self, present: list[Path] | None, earlier: EarlierTry | None
+        self, presence: Presence | None, earlier: EarlierTry | None
     ) -> tuple[Change, Difference, bool]:
         """Also tells whether the source is known to hold several versions of a key."""
         course, schema = self.course, self.course.layout.schema
-        matching = self._matching(present)
+        matching = self._matching(presence)
         spooled = self.read.all(lambda seen: seen.spooled)
         with workspace(schema, spooled, self.scratch, self.cancel) as space:
             history = isinstance(course.write, History)
@@ -66,7 +67,7 @@ class Writer:
             found = self._compare(space, matching, earlier)
             staged = []
             if found.added:
-                staged = self.table.staging(schema).write(rows_to_add(space, matching))
+                staged = self.table.staging(schema).write(space.rows_to_add(matching.closing))
         found = replace(found, counts=replace(found.counts, duplicate=repeats.dropped))
         return (
             Change(schema, staged, isinstance(course.write, Replace), found.ends),
@@ -82,8 +83,8 @@ class Writer:
             return merge(space, matching, write, self._scan)
         if not isinstance(write, Append) or not (course.by_watermark or earlier):
             return add_all(space)
-        sure = [column.name for column in course.layout.columns if column.complete]
         columns = matching.compared
+        sure = [c.name for c in course.layout.columns if c.complete and c.name in columns]
         if earlier:
             return add_missing(space, columns, sure, self._rows_of(earlier, columns))
         return add_missing(space, columns, sure, self._scan(columns, self._window(space, matching)))
@@ -110,7 +111,7 @@ class Writer:
                 ours = pc.and_(ours, pc.equal(batch.column(RUN), earlier.run))
             yield batch.filter(ours).select([*columns, PLACE])
 
-    def _matching(self, present: list[Path] | None) -> Matching:
+    def _matching(self, presence: Presence | None) -> Matching:
         course, layout, load = self.course, self.course.layout, self.course.load
         stamps = [layout.rule(name) for name in load.watermark if name not in load.cast]
         kept = [rule for rule in stamps if rule is not None]
@@ -124,12 +125,12 @@ class Writer:
         elif course.write == Upsert("soft"):
             closing = {DELETED_AT: self.now}
         return Matching(
-            compared=tuple(rule.name for rule in layout.rules),
+            compared=tuple(rule.name for rule in layout.rules if rule.name != FILE),
             keys=layout.names(load.keys),
             dedupe_keys=layout.names(load.dedupe_keys),
             watermark=tuple(rule.name for rule in kept) if comparable else (),
             settled=settled,
-            present=present,
+            presence=presence,
             closing=closing,
         )
 

@@ -17,6 +17,7 @@ from loadbook.targets.delta.storage import Lake
 APPLICATION = "loadbook"  # one for every commit: commits under different ids do not fence
 _METADATA_KEY = "loadbook"
 _RANDOM_BITS = 24  # rivals share a sequence number, and must not share a copy
+_LONGEST_IN_LOG = 1 << 18  # a list of very many files is kept only in the copy
 _KEEPS_ROWS = frozenset(
     {
         *("OPTIMIZE", "REORG", "VACUUM START", "VACUUM END", "COMPUTE STATS", "CLUSTER BY"),
@@ -36,10 +37,12 @@ class Receipts:
         doubt = None
         oldest = handle.version() + 1
         for commit in handle.history():
-            if _METADATA_KEY in commit:
+            if commit.get(_METADATA_KEY):
                 return _doubted(Receipt.from_json(commit[_METADATA_KEY]), doubt)
-            doubt = doubt or _doubt_from(commit)
             oldest = commit["version"]
+            if _METADATA_KEY in commit:  # ours, with a receipt too long for the log
+                break
+            doubt = doubt or _doubt_from(commit)
         number = handle.transaction_version(APPLICATION)
         if number is None:
             return None
@@ -62,7 +65,7 @@ class Receipts:
             self._copy(number), json.dumps({"version": version, "receipt": text}).encode()
         )
         return number, CommitProperties(
-            custom_metadata={_METADATA_KEY: text},
+            custom_metadata={_METADATA_KEY: text if len(text) <= _LONGEST_IN_LOG else ""},
             app_transactions=[Transaction(APPLICATION, number)],
             max_commit_retries=0,  # a retry would carry a stalled writer past its rival
         )

@@ -1,4 +1,4 @@
-"""A data file's statistics. Readers skip files by them, so a bound is left out unless it is safe."""
+"""A data file's statistics. Readers skip files by them, so an unsafe bound is left out."""
 
 import json
 from datetime import date, datetime, timedelta

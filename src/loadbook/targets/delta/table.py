@@ -36,7 +36,7 @@ class LakeTable:
         self._receipts = Receipts(lake, folder)
         self._uncommitted: list[str] = []  # prefixes of staged files
         self._version: int | None = None
-        self.receipt: Receipt | None = self._handle and self._receipts.read(self._handle)
+        self.receipt = self._receipts.read(self._handle) if self._handle else None
 
     @cached_property
     def _handle(self) -> DeltaTable | None:

@@ -1,0 +1,30 @@
+"""A digest of all that decides which rows lie behind a load's position, and how they look."""
+
+import hashlib
+import json
+
+from loadbook.model.writes import Replace, Write
+from loadbook.shaping.rules import Surroundings
+from loadbook.spec.connections import Connection
+from loadbook.spec.jobs import Load
+
+_WHEREABOUTS = {"type", "host", "port", "database", "path", "url", "base_url", "timezone"}
+_ENDPOINT = {"path", "params", "records", "parent", "finder"}
+_ANY_ORDER = {"keys", "dedupe_keys", "columns", "drop"}
+_FACTS = {"table", "source_schema", "files", "format", "watermark", "start_at", "deleted_flag"}
+_RULES = {"rename", "cast", "mask", "only"}
+
+
+def fingerprint(load: Load, connection: Connection, write: Write, around: Surroundings) -> str:
+    """What is unset is left out, so that a field added by a later release changes nothing."""
+    wanted = dict.fromkeys(_FACTS | _RULES, True) | {"endpoint": _ENDPOINT}
+    facts = {
+        "connection": connection.model_dump(mode="json", include=_WHEREABOUTS, exclude_none=True),
+        **load.model_dump(mode="json", include=wanted, exclude_defaults=True),
+        **{name: sorted(getattr(load, name)) for name in _ANY_ORDER},
+        "write": None if isinstance(write, Replace) else type(write).__name__,
+        "flag_ignored": bool(load.deleted_flag) and load.deletes == "ignore",
+        "mask_key": around.mask_key and around.mask_key_digest,
+    }
+    text = json.dumps({name: fact for name, fact in facts.items() if fact}, sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
