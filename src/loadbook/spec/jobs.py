@@ -49,7 +49,7 @@ def _lookback(value: object) -> object:
 
 def _one_reading(text: str) -> str:
     if re.match(r"\d\d?/\d\d?/\d\d|\d\d?[.-]\d\d?[.-]\d{4}", text):
-        raise ValueError(f"{text!r} could be read day first or month first. Write YYYY-MM-DD.")
+        raise ValueError(f"{text!r} is in a form that mixes up days and months. Write YYYY-MM-DD.")
     return text
 
 

@@ -77,8 +77,15 @@ def _reads_by_watermark(job: Draft[Load]) -> bool:
 
 
 def _is_keyless_watermark_load(job: Draft[Load]) -> bool:
-    takes_no_keys = job.spec.pattern in ("incremental_by_watermark", "append")
-    return _reads_by_watermark(job) and takes_no_keys and job.sound("keys") and not job.spec.keys
+    keyless = job.spec.pattern == "incremental_by_watermark" and not job.spec.keys
+    unmatched = job.spec.pattern == "append" or (keyless and job.sound("keys"))
+    return _reads_by_watermark(job) and unmatched
+
+
+def _get_keys(job: Draft[Load]) -> str:
+    return (
+        "use incremental_by_watermark with `keys`" if job.spec.pattern == "append" else "add `keys`"
+    )
 
 
 def _window(job: Draft[Load]) -> Found:
@@ -102,8 +109,8 @@ def _deletes(job: Draft[Load]) -> Found:
     elif _is_keyless_watermark_load(job):
         for name in ("deletes", "deleted_flag"):
             if getattr(load, name) not in (None, "ignore"):
-                message = f"`{name}` needs `keys`: without them a deleted row cannot be found."
-                yield job.at(name), f"{message} Add `keys`, or remove `{name}`."
+                message = f"`{name}` needs a merge by `keys`, or a deleted row cannot be found."
+                yield job.at(name), f"{message} Remove `{name}`, or {_get_keys(job)}."
 
 
 def _left_out(job: Draft[Load], column: str, what: str, fix: str = "") -> Found:
@@ -119,10 +126,11 @@ def _watermark_columns(job: Draft[Load]) -> Found:
             message = f"The watermark {column!r} is masked, but its values are kept in the log."
             yield job.at("mask", column), f"{message} Remove it from `mask`, or choose another."
         if _is_keyless_watermark_load(job):
-            what = f"Without `keys`, rows are matched by their watermark, but {column!r}"
-            yield from _left_out(job, column, what, ", or add `keys`")
+            what = f"With no merge by key, rows are found by their watermark, but {column!r}"
+            fix = f", or {_get_keys(job)}"
+            yield from _left_out(job, column, what, fix)
             if column in job.spec.cast:
-                yield job.at("cast", column), f"{what} is cast. Remove the cast, or add `keys`."
+                yield job.at("cast", column), f"{what} is cast. Remove the cast{fix}."
 
 
 def _key_columns(job: Draft[Load]) -> Found:

@@ -93,13 +93,13 @@ def check_dependencies(
     jobs: Mapping[str, Draft[Load]], written: Jobs, stages: Stages, problems: Findings
 ) -> None:
     position = {name: number for number, name in enumerate(stages.by_name)}
+    heirs = {job.spec.renamed_from: name for name, job in jobs.items()}
     waits_for: dict[str, list[str]] = {}
     for name, job in jobs.items():
         for needed in job.spec.depends_on:
             origin = job.at("depends_on", needed)
             if needed not in written.rows and not written.may_hold(needed):
-                renamed = [n for n, other in jobs.items() if other.spec.renamed_from == needed]
-                hint = f"It is now {renamed[0]!r}." if renamed else suggest(needed, written.rows)
+                hint = f"It is now {heirs[needed]!r}." if needed in heirs else written.hint(needed)
                 problems.add(origin, f"It depends on {needed!r}, which is not a job. {hint}", name)
             if needed not in jobs:
                 continue

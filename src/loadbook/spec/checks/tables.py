@@ -42,6 +42,9 @@ class _Place:
     kind: str
     root: Address
 
+    def parts(self, table: str) -> list[str]:
+        return table.split(".", -1 if self.kind == "delta" else 1)
+
     def of(self, *parts: str) -> Address:
         if len(parts) == 1 and self.kind in _DEFAULT_SCHEMAS:
             parts = (_DEFAULT_SCHEMAS[self.kind], *parts)
@@ -65,14 +68,11 @@ def check_tables(
         if not job.spec.target_table and job.spec.renamed_from in jobs:
             continue  # reported as a rename
         for landing in _landings(name, job):
-            address = place.of(*landing.table.split("."))
-            if message := _bad_name(landing.table, place.kind) or _clash(
-                landing, tables.setdefault(address, landing)
-            ):
+            address = place.of(*place.parts(landing.table))
+            if message := _bad_name(job.spec, place) or _clash(landing, tables.get(address)):
                 problems.add(landing.origin, message, name)
-                if tables.get(address) is landing:
-                    del tables[address]
                 break
+            tables[address] = landing
             if address == _source_address(job, places):
                 message = f"This load would overwrite its own source table {job.spec.table!r}."
                 problems.add(landing.origin, f"{message} Give it another `target_table`.", name)
@@ -104,21 +104,20 @@ def _landings(name: str, job: Draft[Load]) -> Iterator[Landing]:
         yield Landing(name, load.target, load.rejects_land_in, origin, rejects=True)
 
 
-def _bad_name(table: str, kind: str) -> str | None:
-    parts = table.split(".")
-    if not all(part.strip() for part in parts):
+def _bad_name(load: Load, place: _Place) -> str | None:
+    """A slash in a job's name is escaped by the lake. In `target_table` it was meant as a path."""
+    table = load.lands_in
+    if not all(part.strip() for part in place.parts(table)):
         fault = "has an empty part between its dots"
-    elif kind == "delta" and ("/" in table or "\\" in table):
+    elif place.kind == "delta" and load.target_table and ("/" in table or "\\" in table):
         fault = "has a slash, and a table must stay inside its lake"
-    elif kind != "delta" and len(parts) > 2:
-        fault = "has more than one dot"
     else:
         return None
     return f"The target table {table!r} {fault}. Set `target_table` to `name` or `schema.name`."
 
 
-def _clash(landing: Landing, first: Landing) -> str | None:
-    if first is landing:
+def _clash(landing: Landing, first: Landing | None) -> str | None:
+    if first is None:
         return None
     what = "Its rejected rows land" if landing.rejects else "It lands"
     same = (first.connection, first.table) == (landing.connection, landing.table)
@@ -135,7 +134,7 @@ def _source_address(job: Draft[Load], places: Mapping[str, _Place]) -> Address |
         return None
     if load.source_schema:
         return place.of(load.source_schema, load.table)
-    return place.of(*(part.strip('"') for part in load.table.split(".", 1)))
+    return place.of(*(part.strip('"') for part in place.parts(load.table)))
 
 
 def _nested(tables: Mapping[Address, Landing]) -> Iterator[tuple[Landing, Landing]]:

@@ -54,6 +54,8 @@ def read_control(project: Fields, problems: Findings) -> Connection | None:
         return None
     if kind == "sqlite":
         fields = merged(placed(DEFAULT_CONTROL, origin), fields)
+    else:  # an environment's server, in place of a file whose type went without saying
+        fields = fields.without(["path"])
     control = _connection(fields, origin, problems)
     return control.spec if control else None
 
@@ -72,7 +74,7 @@ def refuse_passwords(fields: object, problems: Findings) -> set[str]:
     faulty = set()
     for trail, value, origin in walk(fields):
         names = [step for step in trail if isinstance(step, str)]
-        if not isinstance(value, str) or not names:
+        if not isinstance(value, str) or names in ([], ["description"]):
             continue
         if names[-1] == "secret" and len(names) > 1:
             if _is_secret_name(value):

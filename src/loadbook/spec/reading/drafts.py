@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, Generic, TypeVar, get_args
+from typing import Any, Generic, TypeVar, cast, get_args
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -73,12 +73,17 @@ def draft(
     excused = {(name,) for name in faulty} | set(_meant(model, faults))
     for trail, fault in faults.items():
         absent = fault["type"] == "missing"
-        if not (absent and (partial or trail in excused)):
+        if not (absent and (partial or trail in excused)) and not _is_cut_off(trail):
             problems.add(locate(fields, trail, origin), _message(model, trail, fault), job)
     faulty |= {str(trail[0]) if trail else "" for trail in faults}
     rest = fields.without(faulty)
     faulty |= {str(trail[0]) for trail in excused if len(trail) == 1 and trail[0] not in rest}
     return Draft(_with_stand_ins(model, rest), fields, origin, frozenset(faulty))
+
+
+def _is_cut_off(trail: Trail) -> bool:
+    """Unquoted, {price: decimal(10,2)} has a second key, `2)`. The first explains it."""
+    return trail[:1] == ("cast",) and bool(re.fullmatch(r"\d+\)", str(trail[-1])))
 
 
 def _with_stand_ins(model: type[S], rest: Mapping[str, Any]) -> S:
@@ -87,7 +92,7 @@ def _with_stand_ins(model: type[S], rest: Mapping[str, Any]) -> S:
     try:
         return model.model_validate(stand_ins | given)
     except ValidationError:  # a rule between fields still fails
-        return model.model_construct(None, **stand_ins)
+        return cast(S, model.model_construct(None, **stand_ins))
 
 
 def _faults(errors: list[ErrorDetails], fields: Fields) -> dict[Trail, ErrorDetails]:
@@ -110,6 +115,7 @@ def _faults(errors: list[ErrorDetails], fields: Fields) -> dict[Trail, ErrorDeta
 def _meant(model: type[Spec], faults: Mapping[Trail, ErrorDetails]) -> Iterator[Trail]:
     for trail, fault in faults.items():
         if fault["type"] == "extra_forbidden":
+            yield (*trail[:-1], "secret")  # {env: NAME} is one mistake
             for name in meant_fields(str(trail[-1]), _known_at(model, trail[:-1])):
                 yield (*trail[:-1], name)
 
@@ -126,7 +132,7 @@ def _message(model: type[Spec], trail: Trail, fault: ErrorDetails) -> str:
         known = _known_at(model, trail[:-1])
         return unknown_field(str(trail[-1]), known, of_load=model is Load)
     if kind == "missing":
-        return f"{label} is missing. Add it. {_description(model, trail)}".strip()
+        return f"{label} is missing. Add {_description(model, trail)}"
     if kind == "value_error":
         return f"{label}: {context['error']}" if trail else str(context["error"])
     if kind in ("literal_error", "union_tag_invalid"):
@@ -159,7 +165,7 @@ def _label(trail: Trail) -> str:
 def _description(model: type[Spec], trail: Trail) -> str:
     owners = (one.model_fields.get(str(trail[-1])) for one in _models_at(model, trail[:-1]))
     text = next((field.description for field in owners if field and field.description), None)
-    return f"It names {text[0].lower()}{text[1:]}" if text and text.startswith("The ") else ""
+    return f"the {text[4:]}" if text and text.startswith("The ") else "it."
 
 
 @cache

@@ -37,7 +37,7 @@ def read_environments(project: Section, problems: Findings) -> dict[str, Environ
         # An empty `connections:` overrides nothing.
         empty = [key for key, value in block.fields.items() if value is None]
         overrides = block.fields.without(["protected", *empty])
-        fields = merged(project.fields, overrides.without(["defaults", "loads"]))
+        fields = merged(project.fields, overrides.without(["defaults", "loads"]), by_type=True)
         lost = {"environments"} if is_misshapen(listed, name) else set()
         seen = Section(fields, project.doubtful | block.doubtful | head.faulty | lost)
         found[name] = Environment(name, origin, head.spec.protected, seen, overrides)

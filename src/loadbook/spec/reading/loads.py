@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Iterable
 
-from loadbook.errors import suggest
 from loadbook.spec.connections import TARGET_TYPES
 from loadbook.spec.jobs import Load, as_masks
 from loadbook.spec.patterns import NEVER_MERGE, WHOLE_READS
@@ -33,7 +32,7 @@ def resolve_rows(jobs: Jobs, environment: Environment, problems: Findings) -> li
     overrides = mapping(environment.overrides, "loads", problems)
     for name in overrides:
         if name not in jobs.rows and not jobs.may_hold(name):
-            message = f"There is no job {name!r} to override. {suggest(name, jobs.rows)}"
+            message = f"There is no job {name!r} to override. {jobs.hint(name)}"
             problems.add(overrides.at[name], message)
     shared: dict[int, Fields] = {}  # per file
     rows = []

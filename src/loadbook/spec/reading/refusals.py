@@ -1,6 +1,6 @@
 """Names that loadbook knows and does not take, each with its reason."""
 
-from loadbook.errors import nearest, suggest
+from loadbook.errors import nearest
 
 _WAYS_OUT = "A spec states facts: put logic in a new pattern, or in a task."
 _LOGIC = ("custom_sql", "transform_sql", "skip_if", "condition", "steps", "query", "sql", "where")
@@ -33,13 +33,13 @@ def not_built(what: str) -> str:
 
 def unknown_field(name: str, known: list[str], *, of_load: bool = False) -> str:
     if name in _NOT_BUILT:
-        return f"{not_built(f'`{name}`')} It loads database tables: remove `{name}`."
+        return f"{not_built(f'`{name}`')} Remove it: this version only loads database tables."
     if name in _LOGIC and of_load:
         return f"`{name}` would make the spec a program. {_WAYS_OUT}"
     if ":" in name:  # what follows the colon may be a password
         return f"Put a space after the colon in `{name.partition(':')[0]}:`."
-    usual = _OTHER_NAMES.get(name, name)
-    hint = f"Did you mean {usual!r}?" if usual in known else suggest(name, known)
+    meant = [one for one in meant_fields(name, known) if one in known]
+    hint = f"Did you mean {meant[0]!r}?" if meant else f"Known: {', '.join(sorted(known))}."
     return f"Unknown field {name!r}. {hint}"
 
 

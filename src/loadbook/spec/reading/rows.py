@@ -80,12 +80,15 @@ def table_rows(
 
 def _find_header(text: str) -> tuple[int, str] | None:
     """The first line that reads as field names. Titles and Excel's `sep=;` may stand above it."""
+    doubtful = None
     for number, line in enumerate(text.split("\n", _MAX_TITLE_LINES)[:_MAX_TITLE_LINES], start=1):
         for delimiter in _DELIMITERS:
             titles = [_field_name(title) for title in line.split(delimiter)]
             if "name" in titles and not EVERY_FIELD.isdisjoint(titles):
                 return number, delimiter
-    return None
+            if "name" in titles:
+                doubtful = doubtful or (number, delimiter)
+    return doubtful
 
 
 def _records(
@@ -93,7 +96,8 @@ def _records(
 ) -> Iterator[tuple[Origin, list[str]]]:
     body = text.split("\n", first_line - 1)[-1]
     # Spaces after a closing quote are harmless, but a quote left open would swallow later jobs.
-    body = re.sub(rf'" +(?={re.escape(delimiter)}|$)', '"', body, flags=re.MULTILINE)
+    edge = re.escape(delimiter)
+    body = re.sub(rf'((?:^|{edge}) *"(?:[^"]++|"")*+") *', r"\1", body, flags=re.MULTILINE)
     reader = csv.reader(io.StringIO(body), delimiter=delimiter, skipinitialspace=True, strict=True)
     while True:
         origin = Origin(file, first_line + reader.line_num)

@@ -53,36 +53,37 @@ def placed(value: object, origin: Origin) -> Any:
     return value
 
 
-def merged(base: Fields, over: Fields) -> Fields:
-    """Mappings merge by key, at any depth. Anything else in `over` replaces what `base` says."""
+def merged(base: Fields, over: Fields, *, by_type: bool = False) -> Fields:
+    """Mappings merge by key, at any depth. Anything else in `over` replaces what `base` says.
+
+    With `by_type`, so does a mapping of another `type`: a host means nothing to a SQLite file."""
     result = Fields()
     result.update(base)
     result.at.update(base.at)
     for name, value in over.items():
-        if isinstance(value, Fields) and isinstance(base.get(name), Fields):
-            result[name] = _merged_same_type(base[name], value)
+        held = base.get(name)
+        both = isinstance(value, Fields) and isinstance(held, Fields)
+        if both and not (by_type and _other_type(base[name], value)):
+            result[name] = merged(base[name], value, by_type=by_type)
         else:
             result.put(name, value, over.at[name])
     return result
 
 
-def _merged_same_type(base: Fields, over: Fields) -> Fields:
-    """A PostgreSQL host means nothing to the SQLite file that takes its place."""
-    if over.get("type", base.get("type")) != base.get("type", over.get("type")):
-        return over
-    return merged(base, over)
+def _other_type(base: Fields, over: Fields) -> bool:
+    old, new = base.get("type"), over.get("type")
+    return isinstance(old, str) and isinstance(new, str) and old != new
 
 
 def locate(value: object, trail: Sequence[str | int], origin: Origin) -> Origin:
     """Where the trail ends, or the last place on it that exists. A list is entered by position,
     or by naming one of its items."""
     for step in trail:
-        if (isinstance(value, Fields) and isinstance(step, str) and step in value) or (
-            isinstance(value, Items) and isinstance(step, int) and step < len(value)
-        ):
-            origin, value = value.at[step], value[step]
-        elif isinstance(value, Items) and step in value:
-            return value.at[value.index(step)]
+        if isinstance(value, Fields) and step in value:
+            origin, value = value.at[str(step)], value[str(step)]
+        elif isinstance(value, Items) and (isinstance(step, int) or step in value):
+            position = step if isinstance(step, int) else value.index(step)
+            origin, value = value.at[position], value[position]
     return origin
 
 

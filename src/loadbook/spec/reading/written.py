@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from loadbook.errors import LoadbookError
+from loadbook.errors import LoadbookError, suggest
 from loadbook.spec.problems import Origin
 from loadbook.spec.project import Settings
 from loadbook.spec.reading.refusals import meant_fields, unknown_field
@@ -26,6 +26,7 @@ OVERRIDABLE = (
     *Settings.model_fields,
 )
 PROJECT_FIELDS = ("name", "environments", *OVERRIDABLE)
+_MAX_HINTS = 20
 _OTHER_TABLES = (".xlsx", ".xls", ".ods", ".tsv", ".json", ".toml")
 
 
@@ -37,6 +38,7 @@ class Jobs:
     repeats: list[Row] = field(default_factory=list)  # still checked, field by field
     defaults: list[Fields] = field(default_factory=list)
     unread: list[str | None] = field(default_factory=list)  # the text, where there is one
+    _hints: dict[str, str] = field(default_factory=dict)
 
     def add(self, rows: Sequence[Row], problems: Findings) -> None:
         for row in rows:
@@ -45,6 +47,12 @@ class Jobs:
                 message = f"The name {row.name!r} is repeated: it is also at {first.origin}."
                 problems.add(row.origin, f"{message} Remove or rename one.", row.name)
                 self.repeats.append(row)
+
+    def hint(self, name: str) -> str:
+        """Each search compares with every job, so a flood of wrong names gets only a few."""
+        if name not in self._hints and len(self._hints) < _MAX_HINTS:
+            self._hints[name] = suggest(name, self.rows)
+        return self._hints.get(name, "Check its spelling.")
 
     def may_hold(self, mention: str) -> bool:
         """Whether something that could not be read might explain an unknown name."""
@@ -112,6 +120,8 @@ def read_jobs(folder: Path, project: Section, project_text: str | None, report: 
         text = _text(folder, file, problems)
         if text is None:
             jobs.unread.append(None)
+        elif not text.strip():
+            report.warnings.add(Origin(file, 1), "This file is empty. Save it again, or remove it.")
         elif file.lower().endswith(".csv"):
             before = len(problems)
             jobs.add(csv_rows(text, file, problems), problems)

@@ -15,6 +15,7 @@ from loadbook.spec.reading.tree import Fields, Items, Trail
 
 MAX_DEPTH = 20
 MAX_ALIASED_VALUES = 500_000
+_TOO_DEEP = f"This nests over {MAX_DEPTH} levels deep. Flatten it."
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 _QUOTE = "Put text that starts with or holds any of * & ! % @ { [ : # in single quotes."
 
@@ -30,9 +31,9 @@ class NotYaml(LoadbookError):
 def parse_yaml(text: str, file: str, problems: Findings) -> Any:
     """Faults that leave the rest readable go to `problems`; the others raise NotYaml."""
     text = parseable(text)
-    if pasted := re.search(r"^ *\xa0", text, re.MULTILINE):
+    if pasted := re.search(r"^ *(\w+:)?\xa0", text, re.MULTILINE):
         line = text.count("\n", 0, pasted.end()) + 1
-        raise NotYaml(line, "This line is indented with no-break spaces. Type plain spaces.")
+        raise NotYaml(line, "This line is laid out with no-break spaces. Type plain spaces.")
     try:
         return _Builder(text, file, problems).document()
     except yaml.MarkedYAMLError as error:
@@ -54,6 +55,8 @@ def _explained(error: yaml.MarkedYAMLError, text: str) -> NotYaml:
         return NotYaml(line, "YAML is indented with spaces, and this line has a tab. Replace it.")
     context = error.context or ""
     began = min(error.context_mark.line + 1, len(lines)) if error.context_mark else line
+    if "nesting" in str(error.problem):
+        return NotYaml(line, _TOO_DEEP)
     if "escape" in str(error.problem) or "hexdecimal" in str(error.problem):
         fix = "In double quotes a backslash is an escape: use single quotes."
     elif "quoted" in context or "flow" in context:
@@ -129,7 +132,7 @@ class _Builder:
 
     def _reach(self, depth: int, event: Any) -> None:
         if depth > MAX_DEPTH:
-            raise NotYaml(_line(event), f"This nests over {MAX_DEPTH} levels deep. Flatten it.")
+            raise NotYaml(_line(event), _TOO_DEEP)
         self._deepest = max(self._deepest, depth)
 
     def _mapping(self, start: Any, trail: Trail) -> Fields | str:

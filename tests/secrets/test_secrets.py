@@ -1,0 +1,80 @@
+import json
+import pickle
+from urllib.parse import quote, quote_plus
+
+import pytest
+
+from loadbook.errors import LoadbookError
+from loadbook.secrets import open_secrets
+from loadbook.spec.project import SecretStore
+from loadbook.spec.values import Secret
+
+PW = Secret(secret="LB_TEST_PW")
+
+
+@pytest.fixture
+def secrets(tmp_path):
+    return open_secrets(SecretStore(), tmp_path)
+
+
+@pytest.fixture
+def revealed(secrets, monkeypatch):
+    def reveal(*values):
+        for value in values:
+            monkeypatch.setenv(PW.secret, value)
+            assert secrets.reveal(PW) == value
+        return secrets
+
+    return reveal
+
+
+def test_a_variable_comes_before_the_file(secrets, tmp_path, monkeypatch):
+    (tmp_path / ".env").write_text("LB_TEST_PW=from-file\n")
+    assert secrets.reveal(PW) == "from-file"
+    monkeypatch.setenv(PW.secret, "from-variable")
+    assert pickle.loads(pickle.dumps(secrets)).reveal(PW) == "from-variable"
+    assert secrets.redact(secrets.reveal("plain text")) == "plain text"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("line", ["LB_TEST_PW=%s", "export LB_TEST_PW = '%s'  # ours"])
+def test_the_file_is_read_as_typed(secrets, tmp_path, encoding, line):
+    (tmp_path / ".env").write_bytes((line % "pä$$${HOME}#1" + "\r\n").encode(encoding))
+    assert secrets.reveal(PW) == "pä$$${HOME}#1"
+
+
+def test_a_missing_secret_names_the_fix_and_no_value(secrets, tmp_path):
+    (tmp_path / ".env").write_text('LB_TEST_PWD=hunter2\n\nLB_TEST_PW="hunter3\n')
+    with pytest.raises(LoadbookError, match=r"PW is not set.*mean LB_TEST_PWD.*Line 3") as raised:
+        secrets.reveal(PW)
+    assert "hunter" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        str,
+        quote,
+        quote_plus,
+        lambda text: quote(text, safe="").lower(),
+        lambda text: text.replace("@", "%40"),
+        lambda text: repr(text)[1:-1],
+        lambda text: json.dumps(text)[1:-1],
+        lambda text: text.replace("'", "''"),
+    ],
+)
+def test_every_spelling_is_redacted(revealed, spell):
+    value = "p@ss/wö rd'\"\\%"
+    assert revealed(value).redact(f"<{spell(value)}>") == "<***>"
+
+
+def test_the_password_inside_a_secret_url_is_redacted_alone(revealed):
+    assert revealed("mysql://u:hun%40ter@db/d").redact("bad hun@ter for u") == "bad *** for u"
+
+
+def test_overlapping_secrets_leave_no_part(revealed):
+    assert revealed("abcd", "abcdef", "efgh").redact("1 abcdefgh 2 abcd") == "1 *** 2 ***"
+
+
+def test_short_and_empty_secrets_leave_messages_readable(revealed):
+    assert revealed("", "a").redact("password 'a' was bad") == "password '***' was bad"
