@@ -1,0 +1,1 @@
+"""JSON records as a table: `values` parses, `flatten` finds the columns, `spool` keeps the rows."""
