@@ -54,9 +54,9 @@ def test_only_free_slots_are_lent_and_they_come_back(local):
     lent = []
 
     def borrow(_, supervisor, __):
-        with supervisor.spare_readers(1) as first, supervisor.spare_readers(9) as second:
-            with supervisor.spare_readers(9) as third:
-                lent.extend([first, second, third])
+        spare = supervisor.spare_readers
+        with spare(1) as first, spare(9) as second, spare(9) as third:
+            lent.extend([first, second, third])
         with supervisor.spare_readers(9) as afterwards:
             lent.append(afterwards)
         held.let_go.set()

@@ -1,5 +1,7 @@
 """A process that stalls or dies, and what the ledger learns from receipts."""
 
+from dataclasses import replace
+
 import pytest
 
 from loadbook.control import calls
@@ -173,6 +175,16 @@ def test_an_error_after_healing_does_not_undo_the_success(world):
     world.loads["a"] = healing(silent.receipt, then=LoadbookError("Cannot sweep."))
     assert world.run().succeeded
     assert world.sql("SELECT unfenced FROM leases") == [(silent.claim.attempt.id,)]
+
+
+def test_a_commit_whose_rows_have_changed_since_is_healed_but_not_taken_as_done(world):
+    world.publish("a")
+    silent = Silent(world)
+    expire(world)
+    doubted = replace(silent.receipt, doubt="the table was restored")
+    world.loads["a"] = healing(doubted, then=LoadbookError("Cannot compare."))
+    assert world.run().left_to_do == ("a",)
+    assert world.log("status") == [("succeeded",), ("failed",)]
 
 
 def test_an_attempt_that_meets_its_own_receipt_keeps_its_counts(world):

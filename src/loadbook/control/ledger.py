@@ -110,7 +110,7 @@ class Ledger:
         with self._database.write() as db:
             if not db.execute(_END, record).rowcount:
                 stored = select(attempts.c.seconds).where(attempts.c.serial == claim.serial)
-                return db.scalar(stored) == ending.seconds  # True if this is a repeat
+                return bool(db.scalar(stored) == ending.seconds)  # True if this is a repeat
             self._add_notes(db, claim, unsaved)
             if facts := _state_after(claim, ending, now):
                 db.execute(self._set_state, {"of_job": claim.job, **facts})
@@ -141,6 +141,9 @@ class Ledger:
             if claim.is_reset or (known.run, known.job) != (claim.attempt.run, claim.job):
                 return "healed"
             own = attempts.update().where(attempts.c.serial == claim.serial)
+            if receipt.doubt:  # the rows have changed since: this attempt redoes a success
+                db.execute(own.values(again=True))
+                return "healed"
             db.execute(own.values(status="succeeded"))
         return "done"
 

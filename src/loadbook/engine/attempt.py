@@ -81,7 +81,8 @@ class LiveAttempt:
             if trouble:
                 raise trouble
             outcome = self._services.work(self.load, self.claim.attempt, self, self._cancel)
-            ending = Ending("succeeded", outcome, self._seconds(), fenced=True)
+            fenced = outcome.committed or not self.claim.is_reset  # a reset may find no table
+            ending = Ending("succeeded", outcome, self._seconds(), fenced=fenced)
         except BaseException as error:  # a Rust panic is not an Exception, and nor is sys.exit
             ending = self._failure(error)
         ending = self._with_proof(ending)
