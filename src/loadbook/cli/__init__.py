@@ -8,11 +8,14 @@ import sys
 def main() -> None:
     from loadbook.cli.app import execute
 
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # a scheduler may have closed it
+            setattr(sys, name, io.StringIO())
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a name may be beyond the terminal's encoding
             stream.reconfigure(errors="backslashreplace")
     status = execute(sys.argv[1:])
-    for stream in filter(None, (sys.stdout, sys.stderr)):
+    for stream in (sys.stdout, sys.stderr):
         try:
             stream.flush()
         except OSError:  # its reader has left; Python would complain of that on the way out

@@ -60,11 +60,13 @@ def calling(folder: Path | None, env: str | None, as_json: bool) -> Iterator[Cal
 
 
 def refuse(screen: "Screen", message: str) -> None:
-    screen.paragraph(("Error: ", "bold red"), message, error=True)
+    screen.paragraph(("error: ", "bold red"), message, error=True)
     screen.document({"error": message, "problems": [Problem(None, None, None, message)]})
 
 
-def show_problems(screen: "Screen", problems: Sequence[Problem], *, warn: bool = False) -> None:
+def show_problems(
+    screen: "Screen", problems: Sequence[Problem], *, warn: bool = False, error: bool = False
+) -> None:
     """As `file:line: job: message`, which editors can follow."""
     for problem in problems:
         place = ":".join(str(part) for part in (problem.file, problem.line) if part)
@@ -73,13 +75,13 @@ def show_problems(screen: "Screen", problems: Sequence[Problem], *, warn: bool =
             ("warning: ", "yellow") if warn else ("error: ", "bold red"),
             f"{problem.job}: " if problem.job else "",
             problem.message,
-            error=True,
+            error=error,
         )
 
 
 def _explain(screen: "Screen", error: BaseException) -> int:
     if isinstance(error, SpecError):
-        show_problems(screen, error.problems)
+        show_problems(screen, error.problems, error=True)
         found = f"{len(error.problems)} problem{'s' * (len(error.problems) != 1)}"
         screen.paragraph((f"{found}, so nothing was done.", "bold"), error=True)
         screen.document({"error": str(error), "problems": error.problems})

@@ -51,7 +51,7 @@ class Progress:
     def __call__(self, event: ProjectEvent) -> None:
         match event:
             case Notice(message):
-                self._screen.paragraph(("Warning: ", "yellow"), message, error=True)
+                self._screen.paragraph(("warning: ", "yellow"), message, error=True)
             case CatalogPublished():
                 self._published(event)
             case events.RunStarted():

@@ -89,7 +89,8 @@ def run(
             )
         call.screen.document(result.to_json())
         narrowing = [f"--select={one}" for one in select or ()]
-        runs.ended(call, result, narrowing + [f"--exclude={one}" for one in exclude or ()])
+        narrowing += [f"--exclude={one}" for one in exclude or ()]
+        runs.ended(call, result, narrowing, again=again)
         raise Exit(0 if result.succeeded else FAILED)
 
 

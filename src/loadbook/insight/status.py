@@ -111,7 +111,7 @@ class _Asking:
         self._owns = control.scope.owns
         self._lost = lost
         last, good, placed = (attempts.alias() for _ in range(3))
-        shown = ("kind", "status", "call", "run", "rows_read", "rows_written", "seconds", "error")
+        shown = ("status", "call", "run", "rows_read", "rows_written", "seconds", "error")
         query = (
             select(
                 job_states,

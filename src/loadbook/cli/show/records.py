@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict
 from itertools import groupby
 
 from loadbook.cli import words
@@ -12,6 +12,7 @@ from loadbook.cli.show.plans import differences
 from loadbook.insight.history import CatalogVersion
 from loadbook.insight.log import LogEntry
 
+_IN_COLUMNS = ("read", "inserted", "updated")
 _HEADERS = ["started", "job", ">try", "status", ">time", ">read", ">written", "watermark", "also"]
 
 
@@ -42,7 +43,7 @@ def _title(entry: LogEntry) -> tuple[str, str]:
 
 
 def _row(entry: LogEntry) -> list[Styled]:
-    also = words.rows(replace(entry.counts, read=0, inserted=0, updated=0))
+    others = {k: v for k, v in asdict(entry.counts).items() if k not in _IN_COLUMNS}
     return [
         entry.started_at.astimezone().strftime("%H:%M:%S"),
         entry.job,
@@ -52,7 +53,7 @@ def _row(entry: LogEntry) -> list[Styled]:
         words.number(entry.rows_read),
         words.number(entry.rows_written),
         entry.watermark_to or "",
-        also.removeprefix("0 read").removeprefix(", "),
+        ", ".join(f"{size:,} {place}" for place, size in others.items() if size),
     ]
 
 

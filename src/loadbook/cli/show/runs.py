@@ -11,15 +11,15 @@ from loadbook.model.counts import Counts
 _MOST_ERRORS = 20
 
 
-def ended(call: Call, result: RunResult, narrowing: Sequence[str]) -> None:
+def ended(call: Call, result: RunResult, narrowing: Sequence[str], *, again: bool) -> None:
     screen = call.screen
     fine = [job for job in result.jobs if job.status == "succeeded"]
     troubled = [job for job in result.jobs if job.status != "succeeded"]
     screen.line()
     if result.succeeded and not result.jobs:
         screen.line(f"Nothing to do: this has all succeeded in run {result.run}.")
-        again = call.rerun(result.batch, result.business_date, *narrowing, "--again")
-        screen.command("To load it once more:", again)
+        once_more = call.rerun(result.batch, result.business_date, *narrowing, "--again")
+        screen.command("To load it once more:", once_more)
         return
     total = sum((job.counts for job in fine), Counts())
     others = words.tally(job.status for job in troubled)
@@ -39,6 +39,8 @@ def ended(call: Call, result: RunResult, narrowing: Sequence[str]) -> None:
         label = "Still to do in this run: " if narrowing else "Not started: "
         screen.paragraph((label, "yellow"), words.some(left), indent=2)
     if not result.succeeded:
+        if again:
+            screen.paragraph("Jobs that --again did not reach keep their earlier load.", indent=2)
         screen.command("Resume with:", call.rerun(result.batch, result.business_date, *narrowing))
     elif left:
         screen.command("Run the rest with:", call.rerun(result.batch, result.business_date))

@@ -33,7 +33,7 @@ def _jobs(call: Call, jobs: Sequence[JobStatus], every: bool) -> None:
     if shown:
         staged = len({job.stage for job in jobs}) > 1
         call.screen.table(
-            ["job", "stage", "status", ">run", ">read", ">written", "succeeded", "watermark"],
+            ["job", "stage", "status", ">run", ">read", ">written", "last success", "watermark"],
             [
                 [
                     job.job,
@@ -56,8 +56,6 @@ def _jobs(call: Call, jobs: Sequence[JobStatus], every: bool) -> None:
 def _word(job: JobStatus) -> str:
     if not job.enabled:
         return "disabled"
-    if job.status == "succeeded" and job.run is None:
-        return "reset"
     return job.status or "never run"
 
 

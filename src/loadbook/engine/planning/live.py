@@ -45,7 +45,8 @@ def check_live(
         jobs = [load.name for load in loads if connection in (load.source, load.target)]
         which = f"its {len(jobs)} loads were" if len(jobs) > 1 else f"{jobs[0]} was"
         message = f"{cause} (Connection {connection!r} failed, so {which} not checked.)"
-        problems.append(Problem(origins[jobs[0]].file, origins[jobs[0]].line, None, message))
+        at = workspace.origin_of(connection)
+        problems.append(Problem(at.file, at.line, None, message))
     for load, outcome in zip(loads, outcomes, strict=True):
         if isinstance(outcome, list):
             at = origins[load.name]

@@ -11,8 +11,11 @@ from loadbook.secrets import open_secrets
 from loadbook.sources import read_rows
 from loadbook.spec.connections import Connection, SqliteConnection
 from loadbook.spec.files import Checked, read_site, read_specs
-from loadbook.spec.problems import Problem, SpecError
+from loadbook.spec.problems import Origin, Problem, SpecError
 from loadbook.spec.project import Site, Specs
+from loadbook.spec.reading.report import Findings
+from loadbook.spec.reading.tree import Fields
+from loadbook.spec.reading.written import TOP, read_project_file
 
 if TYPE_CHECKING:
     from loadbook.control.store import Control
@@ -40,6 +43,15 @@ class Workspace:
             return read_rows(connection, self.access(name), table)
 
         return read_specs(copy or self.folder, self.env, read_table)
+
+    def origin_of(self, connection: str) -> Origin:
+        """Where loadbook.yaml names it: in this environment's block, if that does."""
+        top = read_project_file(self.folder, Findings())[0].fields
+        block = (top.get("environments") or {}).get(self.site.environment) or {}
+        for fields in (block.get("connections"), top.get("connections")):
+            if isinstance(fields, Fields) and connection in fields:
+                return fields.at[connection]
+        return TOP
 
     def control(self) -> "Control":
         from loadbook.control.store import open_control
