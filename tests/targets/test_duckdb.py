@@ -1,3 +1,5 @@
+import json
+import random
 import subprocess
 import sys
 import threading
@@ -6,8 +8,10 @@ from contextlib import contextmanager
 import pyarrow as pa
 import pytest
 
+from loadbook import Project
 from loadbook.errors import Interrupted, LoadbookError, PassingError
 from loadbook.model.cancel import Cancel
+from loadbook.model.target import Change
 from loadbook.targets.duckdb import file
 from tests.targets.bench import adding, commit, numbers, target_for
 
@@ -67,3 +71,31 @@ def test_names_differing_in_case_are_one_table(duck):
 def test_a_schema_may_be_named_like_the_file_and_text_may_hold_nul(duck):
     duck.add(pa.table({"id": ["p\x00q"]}), "mart.t")
     assert duck.place.query("FROM mart.mart.t") == [("p\x00q",)]
+
+
+def test_long_rows_load_and_merge_in_less_memory_than_they_fill(duck, monkeypatch):
+    monkeypatch.setattr(file, "MEMORY_BYTES", 96 << 20)
+    texts = pa.array(random.Random(n).randbytes(1000).hex() for n in range(1000))
+    batches = (
+        pa.record_batch({"id": pa.arange(n, n + 1000), "text": texts})
+        for n in range(0, 80_000, 1000)
+    )
+    schema = pa.schema({"id": pa.int64(), "text": pa.string()})
+    with duck.open() as table:
+        commit(table, Change(schema, table.staging(schema).write(batches)))
+        duck.add(numbers(1), "narrow")
+        commit(table, Change(schema, ends=[duck.ends(table, numbers(5, 70_000))]))
+    assert duck.place.query("SELECT sum(length(text)) FROM t") == [(2000 * 79_998,)]
+
+
+def test_one_file_may_be_source_and_target(duck):
+    duck.place.execute("CREATE TABLE source AS SELECT range AS id FROM range(5000)")
+    project = {
+        "name": "p",
+        "connections": {"a": duck.place.connection, "b": duck.place.connection},
+        "defaults": {"source": "a", "target": "b", "table": "source"},
+        "loads": {name: {} for name in "wxyz"},
+    }
+    (duck.folder / "loadbook.yaml").write_text(json.dumps(project))
+    assert Project.open(duck.folder).run(workers=4).status == "succeeded"
+    assert [duck.ids(name) for name in "wxyz"] == [list(range(5000))] * 4

@@ -103,7 +103,7 @@ class LakeLocation(Spec):
                 return Bucket("azure", host[1], folder, host[3].lower(), host[2].lower())
             if plain and self.account:
                 return Bucket("azure", authority, folder, self.account.lower())
-        raise ValueError(f"{self.path!r} is not a place that loadbook can write to. {_FORMS}")
+        raise ValueError(f"{self.path!r} is not a place that loadbook can reach. {_FORMS}")
 
     @model_validator(mode="after")
     def _fields_suit_the_path(self) -> Self:

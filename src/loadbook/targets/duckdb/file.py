@@ -14,18 +14,21 @@ from loadbook.model.cancel import Cancel
 from loadbook.targets.relational import literal
 
 LOCK_WAIT_SECONDS = 60.0
-MEMORY_LIMIT = "512MB"
+MEMORY_BYTES = 512 << 20
+VECTOR_ROWS = 2048
 CATALOG = "_lb_target"  # not the file's name, which could be taken for a schema's
 
 _TURNS: dict[Path, threading.Lock] = {}  # two connections may name one file
 _BUSY = ("Could not set lock", "being used by another process", "Unique file handle conflict")
+_TOO_LARGE = "Drop the table's indexes, which must fit in memory, or leave out its largest columns."
 _FIXES = {
     "No space left": "Free some disk space, then run again.",
     "Permission denied": "Let this user write to the file and its folder.",
     "Read-only file system": "Mount the disk for writing, or change `path`.",
     "not a valid DuckDB": "Check `path`.",
     "Constraint Error": "Mend the rows in the source, or drop the constraint.",
-    "Out of Memory": "Drop the table's indexes, which must fit in memory, or load fewer columns.",
+    "Out of Memory": _TOO_LARGE,
+    "failed to pin block": _TOO_LARGE,
 }
 
 
@@ -36,7 +39,7 @@ class DuckdbFile:
 
     @contextmanager
     def visit(
-        self, scratch: Path, cancel: Cancel, *, write: bool = False
+        self, scratch: Path, cancel: Cancel, *, write: bool = False, row_bytes: int = 0
     ) -> Iterator[duckdb.DuckDBPyConnection]:
         """The file is closed afterwards, which undoes a transaction left open."""
         turn = _TURNS.setdefault(self.path, threading.Lock())
@@ -48,19 +51,20 @@ class DuckdbFile:
                 duckdb.connect(config=_settings(scratch)) as session,
                 cancel.ends(session.interrupt),
             ):
-                self._attach(session, cancel, write=write)
+                if write:
+                    self.path.parent.mkdir(parents=True, exist_ok=True)
+                how = f"ROW_GROUP_SIZE {_group_rows(row_bytes)}" if write else "READ_ONLY"
+                self._attach(session, cancel, how)
                 yield session
         finally:
             turn.release()
 
-    def _attach(self, session: duckdb.DuckDBPyConnection, cancel: Cancel, *, write: bool) -> None:
-        if write:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-        how = "TYPE duckdb" if write else "TYPE duckdb, READ_ONLY"
+    def _attach(self, session: duckdb.DuckDBPyConnection, cancel: Cancel, how: str) -> None:
+        attach = f"ATTACH {literal(str(self.path))} AS {CATALOG} (TYPE duckdb, {how})"
         deadline = time.monotonic() + LOCK_WAIT_SECONDS
         while True:
             try:
-                session.execute(f"ATTACH {literal(str(self.path))} AS {CATALOG} ({how})")
+                session.execute(attach)
                 break
             except duckdb.Error as error:
                 if not any(sign in str(error) for sign in _BUSY):
@@ -86,10 +90,17 @@ class DuckdbFile:
             ) from None
 
 
+def _group_rows(row_bytes: int) -> int:
+    """DuckDB builds a row group in memory. Its usual size suits rows of up to about 500 bytes."""
+    vectors = MEMORY_BYTES // 8 // (row_bytes + 1) // VECTOR_ROWS
+    return VECTOR_ROWS * max(1, min(vectors, 60))
+
+
 def _settings(scratch: Path) -> dict[str, str | bool | int | float | list[str]]:
     return {
-        "memory_limit": MEMORY_LIMIT,
+        "memory_limit": f"{MEMORY_BYTES}B",
         "threads": 2,  # each holds a row group of its own
+        "write_buffer_row_group_count": 1,
         "temp_directory": str(scratch / "duckdb-target-spill"),
         "autoinstall_known_extensions": False,
         "python_enable_replacements": False,

@@ -17,7 +17,7 @@ from loadbook.model.receipt import Receipt
 from loadbook.model.target import Capabilities, Change, Opening, Scope
 from loadbook.spec.connections import DuckdbConnection
 from loadbook.targets import relational as sql
-from loadbook.targets.duckdb.file import CATALOG, DuckdbFile
+from loadbook.targets.duckdb.file import CATALOG, VECTOR_ROWS, DuckdbFile
 from loadbook.targets.relational import Held, Stamp, TableName, literal, quote
 
 Session = duckdb.DuckDBPyConnection
@@ -41,7 +41,6 @@ TYPES = sql.Types(
 )
 # DuckDB gives a table no lasting id, so the mark of ours is a comment.
 _MARK = "loadbook "
-_SCAN_ROWS = 8192
 _FOLD = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)  # as DuckDB compares names
 
 
@@ -70,6 +69,8 @@ class DuckdbTarget:
 class StagedFile:
     path: Path
     columns: tuple[str, ...]
+    rows: int
+    bytes: int  # in memory
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ class DuckdbStaging:
 
     def write(self, batches: Iterable[pa.RecordBatch]) -> list[StagedFile]:
         path = self.folder / f"staged-{self.attempt}-{uuid.uuid4().hex}.parquet"
-        writer = None
+        writer, count, size = None, 0, 0
         try:
             for batch in batches:
                 if not batch.num_rows:
@@ -92,11 +93,12 @@ class DuckdbStaging:
                         path, rows.schema, use_dictionary=False, write_statistics=False
                     )
                     writer.write_batch(rows)
+                count, size = count + rows.num_rows, size + rows.nbytes
         finally:
             if writer:
                 with self.file.explained():
                     writer.close()
-        return [StagedFile(path, tuple(self.schema.names))] if writer else []
+        return [StagedFile(path, tuple(self.schema.names), count, size)] if writer else []
 
 
 class DuckdbTable:
@@ -139,7 +141,9 @@ class DuckdbTable:
         copy = self._opening.scratch / f"scan-{uuid.uuid4().hex}.arrows"
         try:
             with self._visit() as session:
-                found = session.sql(self._query(session, schema, scope)).to_arrow_reader(_SCAN_ROWS)
+                found = session.sql(self._query(session, schema, scope)).to_arrow_reader(
+                    VECTOR_ROWS
+                )
                 packed = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
                 with pa.ipc.new_stream(str(copy), found.schema, options=packed) as writer:
                     for batch in found:
@@ -155,7 +159,9 @@ class DuckdbTable:
         return DuckdbStaging(self._file, self._opening.scratch, self._opening.attempt, schema)
 
     def commit(self, change: Change, receipt: Receipt, recheck: Callable[[], None]) -> None:
-        with self._visit(write=True) as session:
+        row_bytes = max((staged.bytes // staged.rows for staged in change.staged), default=0)
+        scratch, cancel = self._opening.scratch, self._opening.cancel
+        with self._file.visit(scratch, cancel, write=True, row_bytes=row_bytes) as session:
             session.begin()
             if self._look(session) != (self._held, self._rows):
                 raise sql.changed_meanwhile(self._name)
@@ -171,15 +177,15 @@ class DuckdbTable:
             stamp = Stamp(receipt.to_json(), identity, rows)
             session.execute(sql.write_stamp(_folded(self._name), receipt.sequence, stamp))
             recheck()
-            self._opening.cancel.check()
+            cancel.check()
             session.commit()
             self._held, self._rows = Held(after.columns, identity, stamp), rows
 
     def sweep(self, attempt: str) -> None:
         """What an attempt stages lies in its scratch folder, and goes with that."""
 
-    def _visit(self, *, write: bool = False) -> AbstractContextManager[Session]:
-        return self._file.visit(self._opening.scratch, self._opening.cancel, write=write)
+    def _visit(self) -> AbstractContextManager[Session]:
+        return self._file.visit(self._opening.scratch, self._opening.cancel)
 
     def _look(self, session: Session) -> tuple[Held, int]:
         name = self._name
@@ -248,12 +254,14 @@ class DuckdbTable:
         for ends in change.ends:
             keys = ", ".join(f"{quote(key)} AS c{at}" for at, key in enumerate(ends.keys))
             given = f"(SELECT DISTINCT {keys} FROM {_parquet([ends.file])})"
+            self._opening.cancel.check()  # DuckDB forgets an interrupt between two statements
             session.execute(sql.end_rows(self._name, ends, given, _same(ends.keys)))
         alike: dict[tuple[str, ...], list[Path]] = {}
         for staged in change.staged:
             alike.setdefault(staged.columns, []).append(staged.path)
         for columns, paths in alike.items():
             listed = ", ".join(map(quote, columns))
+            self._opening.cancel.check()
             session.execute(f"INSERT INTO {self._name.sql} ({listed}) FROM {_parquet(paths)}")
 
 

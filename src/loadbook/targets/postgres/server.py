@@ -51,6 +51,7 @@ class Session:
 
     def __init__(self, server: "Server") -> None:
         self._server = server
+        self.told = Cancel()  # of the work that has this session now
         self._adbc = import_extra("adbc_driver_manager", extra="postgres")
         driver = import_extra("adbc_driver_postgresql", extra="postgres")
         with self._explained(connecting=True), ExitStack() as opened:
@@ -125,6 +126,7 @@ class Session:
 
     @contextmanager
     def _statement(self) -> Iterator[Any]:
+        self.told.check()  # the server forgets a cancel that comes between two statements
         with self._explained(), self._adbc.AdbcStatement(self._connection) as handle:
             yield handle
 
@@ -178,6 +180,7 @@ class Server:
         cancel.check()
         session = self._begin(f"BEGIN ISOLATION LEVEL {isolation}")
         try:
+            session.told = cancel
             with cancel.ends(session.cancel):
                 session.set_for_transaction(
                     application_name=session_name(attempt),
@@ -191,8 +194,8 @@ class Server:
                     idle_in_transaction_session_timeout="10min",
                 )
                 yield session
-            cancel.check()
             session.run("COMMIT")
+            session.told = Cancel()
         except BaseException:
             session.close()  # which rolls back, whatever state it is in
             raise

@@ -3,7 +3,7 @@
 import itertools
 import uuid
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pyarrow as pa
 
@@ -24,8 +24,8 @@ class StagedTable:
     def relation(self) -> str:
         """The rows in their real types, as c0, c1 and so on."""
         casts = (
-            f"c{place}::{TYPES.to_sql(field.type)} AS c{place}"
-            for place, field in enumerate(self.schema)
+            f"c{place}::{TYPES.to_sql(kind)} AS c{place}"
+            for place, kind in enumerate(self.schema.types)
         )
         return f"(SELECT {', '.join(casts)} FROM {self.name.sql})"
 
@@ -36,21 +36,24 @@ class PostgresStaging:
     target: TableName
     attempt: str
     schema: pa.Schema
+    cancel: Cancel = field(default_factory=Cancel)  # does not reach into another process
+
+    def __reduce__(self) -> tuple[type, tuple[Server, TableName, str, pa.Schema]]:
+        return type(self), (self.server, self.target, self.attempt, self.schema)
 
     def write(self, batches: Iterable[pa.RecordBatch]) -> list[StagedTable]:
-        """Ends when `batches` raises, as a source does that is told to stop."""
         filled = (batch for batch in batches if batch.num_rows)
         first = next(filled, None)
         if first is None:
             return []
-        prepare_schema(self.server, self.target, self.attempt, Cancel())
-        with self.server.transaction(self.attempt, Cancel()) as session:
+        prepare_schema(self.server, self.target, self.attempt, self.cancel)
+        with self.server.transaction(self.attempt, self.cancel) as session:
             return [self.copy(session, itertools.chain([first], filled))]
 
     def copy(self, session: Session, batches: Iterable[pa.RecordBatch]) -> StagedTable:
         name = self.target.beside(_prefix(self.attempt) + uuid.uuid4().hex[:12])
         wire = pa.schema(
-            (f"c{place}", on_the_wire(field.type)) for place, field in enumerate(self.schema)
+            (f"c{place}", on_the_wire(kind)) for place, kind in enumerate(self.schema.types)
         )
         rows = 0
 

@@ -146,7 +146,8 @@ class PostgresTable:
         return self._server.transaction(self._opening.attempt, self._opening.cancel, isolation)
 
     def _staging(self, schema: pa.Schema) -> PostgresStaging:
-        return PostgresStaging(self._server, self._name, self._opening.attempt, schema)
+        opening = self._opening
+        return PostgresStaging(self._server, self._name, opening.attempt, schema, opening.cancel)
 
     def _typed(self, batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
         try:
