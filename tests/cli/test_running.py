@@ -150,3 +150,11 @@ def test_an_export_reads_back_as_the_catalog(shop):
         for name in ("loadbook.yaml", JOBS):
             shop.write(name, shop.read(f"{folder}/{name}"))
         assert len(shop("plan --json").json["changes"]) == changes
+
+
+def test_among_many_loads_plan_lists_the_costliest_first(shop):
+    small = "".join(f"  small_{n}: {{table: lines}}\n" for n in range(40))
+    shop.write(JOBS, f"{shop.read(JOBS)}{small}  zebra: {{table: orders}}\n")
+    listed = shop("plan").out.partition("The next run\n")[2].splitlines()
+    assert [line.split()[0] for line in listed[1:4]] == ["orders", "zebra", "people"]
+    assert "and 14 more" in listed[31]

@@ -95,8 +95,8 @@ def _explain(screen: "Screen", error: BaseException) -> int:
         refuse(screen, "Stopped by Ctrl-C.")
         return INTERRUPTED
     if isinstance(error, OSError):
-        place = error.filename or "the current folder"
-        refuse(screen, f"Cannot use {place}: {error.strerror or error}. Check its path and rights.")
+        place = error.filename or "the current folder or the output"
+        refuse(screen, f"Cannot use {place}: {error.strerror}. Check its path, rights and disk.")
         return BAD_CALL
     # The exception's own text is left out: nothing has checked it for secrets.
     screen.paragraph("".join(traceback.format_tb(error.__traceback__)).rstrip(), error=True)

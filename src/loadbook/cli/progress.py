@@ -22,7 +22,7 @@ _WIDEST_NAME = 40
 @dataclass
 class _Running:
     since: float = field(default_factory=time.monotonic)
-    doing: str = "starting"
+    doing: str = ""
 
 
 class Progress:
@@ -62,7 +62,7 @@ class Progress:
                 todo = f"{len(jobs):,} to run" if jobs else "nothing to run"
                 self._say((f"Stage {stage}", "bold"), f": {todo}")
             case events.RunStopping(reason):
-                self._say(("Stopping: ", "yellow"), reason)
+                self._say((reason, "yellow"), " Waiting for the running jobs to end.")
             case _:
                 self._of_job(event)
 
@@ -117,10 +117,11 @@ class Progress:
         self._ended += 1
         if result.status == "succeeded":
             detail = f"{words.span(result.seconds):>6}  {words.rows(result.counts)}"
-        elif self._is_live and result.status == "failed":
-            detail = f"{words.span(result.seconds):>6}"  # the summary gives the error whole
         else:
             detail = (result.error or "").partition("\n")[0]
+            room = self._screen.console.width - self._width - 15  # less the status and gaps
+            if self._is_live and len(detail) > room > 20:  # the summary gives it whole
+                detail = f"{detail[: room - 3]}..."
         self._job_line(words.state(result.status), result.job, detail)
 
     def _job_line(self, status: tuple[str, str], job: str, detail: str) -> None:

@@ -75,7 +75,7 @@ def ago(when: datetime | None) -> str:
     return f"{int(seconds)}s ago"
 
 
-def some(names: Sequence[str], limit: int = 12) -> str:
+def some(names: Sequence[str], limit: int = 8) -> str:
     more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
     return ", ".join(names[:limit]) + more
 

@@ -70,7 +70,7 @@ def _body(screen: Screen, plan: Plan, against: int | None) -> None:
     if plan.changes:
         title = f"Changes from catalog version {against}" if against else "The first version"
         screen.line((title, "bold"))
-        differences(screen, plan.changes, most=len(plan.changes))
+        differences(screen, plan.changes, most=len(plan.changes) if against else words.SCREENFUL)
         screen.line()
     _rules(screen, plan)
     _reads(screen, plan)
@@ -90,10 +90,13 @@ def _rules(screen: Screen, plan: Plan) -> None:
 
 
 def _reads(screen: Screen, plan: Plan) -> None:
-    """Loads that go on as they were are left out, unless they are few."""
-    changed = {change.name for change in plan.changes if change.kind == "job"}
-    few = len(plan.loads) <= words.SCREENFUL
-    shown = [load for load in plan.loads if few or load.rereads or load.job in changed]
+    """Of many loads, only those that change or start over, and of these the costliest."""
+    shown = list(plan.loads)
+    if len(shown) > words.SCREENFUL:
+        changed = {change.name for change in plan.changes if change.kind == "job"}
+        shown = [load for load in shown if load.rereads or load.job in changed]
+        shown.sort(key=lambda load: (not load.rereads, -(load.estimated_rows or 0)))
+        del shown[words.SCREENFUL :]
     if not shown:
         return
     screen.line(("The next run", "bold"))
@@ -106,7 +109,7 @@ def _reads(screen: Screen, plan: Plan) -> None:
         indent=2,
     )
     if len(shown) < len(plan.loads):
-        screen.line((f"  and {len(plan.loads) - len(shown):,} more, as before", "dim"))
+        screen.line((f"  and {len(plan.loads) - len(shown):,} more, which --json lists", "dim"))
     if again := [load for load in plan.loads if load.rereads]:
         sizes = [load.estimated_rows for load in again if load.estimated_rows is not None]
         unknown = ", and more that the source cannot estimate" * (len(sizes) < len(again))

@@ -7,6 +7,8 @@ from loadbook.cli.call import Call
 from loadbook.cli.show.runs import troubles
 from loadbook.insight.status import JobStatus, RunStatus, Status
 
+_NO_NEWS = ("succeeded", "disabled", "never run")
+
 
 def status(call: Call, now: Status, *, every_job: bool) -> None:
     screen = call.screen
@@ -26,7 +28,7 @@ def status(call: Call, now: Status, *, every_job: bool) -> None:
 
 
 def _jobs(call: Call, jobs: Sequence[JobStatus], every: bool) -> None:
-    shown = [job for job in jobs if every or (job.enabled and job.status != "succeeded")]
+    shown = [job for job in jobs if every or _word(job) not in _NO_NEWS]
     shown = shown if every else shown[: words.SCREENFUL]
     if jobs:
         call.screen.line()
@@ -66,13 +68,13 @@ def _run(call: Call, run: RunStatus) -> None:
         f" of batch {run.batch} for {run.business_date}: ",
         words.state("died" if run.died else run.status),
         f" {words.ago(run.ended_at)}" if run.ended_at else "",
-        (f" (started {words.moment(run.started_at)})", "dim"),
     )
     if run.died:
         screen.paragraph(f"It never ended: {run.died}. No clean-up is needed.", indent=2)
     others = len(run.running) + len(run.troubles) + len(run.not_started)
     jobs = words.count(len(run.succeeded) + others, "job")
-    screen.line(f"  {len(run.succeeded):,} of {jobs} succeeded.")
+    began = (f" It began at {words.moment(run.started_at)}.", "dim")
+    screen.line(f"  {len(run.succeeded):,} of {jobs} succeeded.", began)
     if run.running:
         screen.paragraph(("Running: ", "cyan"), words.some(run.running), indent=2)
     troubles(screen, ((one.job, one.status, one.error) for one in run.troubles))

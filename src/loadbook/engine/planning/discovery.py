@@ -119,7 +119,7 @@ def add(
         loader = _loaded(specs, connection, source).get((found.schema, found.table))
     if loader and not wishes.name:
         raise LoadbookError(
-            f"{table!r} is already loaded by the job {loader!r}. To load it a second time, give --name."
+            f"{table!r} is already loaded by the job {loader!r}. To load it twice, give --name."
         )
     name = wishes.name or free_name(found, connection, _taken(specs), qualify=False)
     proposal = _as_wished(propose(found, name), wishes)
