@@ -97,6 +97,10 @@ class DeltaConnection(Connection, LakeLocation):
     type: Literal["delta"] = "delta"
 
 
+class FilesConnection(Connection, LakeLocation):
+    type: Literal["files"] = "files"
+
+
 class PluginConnection(Connection):
     """A source from another package. Its other fields are that package's to check."""
 
@@ -124,6 +128,7 @@ CONNECTION_TYPES: dict[str, type[Connection]] = {
     "sqlserver": SqlServerConnection,
     "oracle": OracleConnection,
     "sqlalchemy": SqlalchemyConnection,
+    "files": FilesConnection,
     "delta": DeltaConnection,
 }
 TARGET_TYPES = frozenset({"delta", "duckdb", "postgres"})

@@ -97,6 +97,7 @@ class Format(Spec):
         default=None, description="The decimal mark: point or comma."
     )
     nulls: Names = Field(default=(), description="Values that mean null, such as [N/A].")
+    member: Text | None = Field(default=None, description="Of a zip archive: a pattern of names.")
     records: Text | None = Field(
         default=None, description="In a JSON document, the dotted path to the list."
     )
@@ -109,4 +110,4 @@ def _type_alone(value: object) -> object:
 FilePattern = Annotated[Text, AfterValidator(_below_the_folder)]
 GivenFormat = Annotated[Format, BeforeValidator(_type_alone, json_schema_input_type=Format | str)]
 # These may also stand beside `files`, which suits a column in a sheet of jobs.
-FLAT_FORMAT_FIELDS = frozenset(field_names(Format)) - {"type", "records"}
+FLAT_FORMAT_FIELDS = frozenset(field_names(Format)) - {"type", "records", "member"}

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
+from loadbook.spec.formats import FilePattern, GivenFormat
 from loadbook.spec.type_names import usual_type_name
 from loadbook.spec.values import (
     DURATION,
@@ -24,6 +25,7 @@ from loadbook.spec.values import (
 )
 
 Deletes = Literal["hard", "soft", "ignore"]
+READS = ("table", "files")  # a load has exactly one of these
 _MAX_COUNT = 2**63 - 1
 
 
@@ -139,13 +141,21 @@ class Job(Spec):
 
 
 class Load(Job):
-    """One source table into one target table. Columns are named as the source spells them."""
+    """One table, endpoint or set of files into one target table.
+
+    Columns are named as the source spells them."""
 
     model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
 
     retries: int = Field(default=2, ge=0, le=1000, description="More tries after a passing error.")
     source: Text = Field(description="The connection to read.")
-    table: Text = Field(description="The table or view to read: name, or schema.name.")
+    table: Text | None = Field(
+        default=None, description="The table or view to read: name, or schema.name."
+    )
+    files: FilePattern | None = Field(
+        default=None, description='The files to read, below the source\'s path: "prices/*.csv".'
+    )
+    format: GivenFormat | None = Field(default=None, description="Overrides what is detected.")
     source_schema: Text | None = Field(
         default=None, alias="schema", description="The source table's schema."
     )
@@ -196,6 +206,11 @@ class Load(Job):
         default="evolve", description="What to do when the source's columns change."
     )
     expect: Expect = Field(default_factory=Expect, description="Checked before the commit.")
+
+    @property
+    def reads(self) -> str:
+        """What is read, as the spec names it."""
+        return self.table or self.files or ""
 
     @property
     def lands_in(self) -> str:

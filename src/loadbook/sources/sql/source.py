@@ -59,7 +59,7 @@ class SqlSource:
     def describe(self, load: Load) -> Description:
         """Asked afresh each time: an earlier stage of this very run may have altered the table."""
         with self._pool.session() as session, self._pool.explained(f"describe {load.table!r} in"):
-            table = resolve(self._dialect, session, self._name, load.source_schema, load.table)
+            table = resolve(self._dialect, session, self._name, load.source_schema, load.reads)
         if isinstance(table, LoadbookError):
             raise table
         if not table.columns:

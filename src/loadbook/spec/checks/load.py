@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from loadbook.errors import LoadbookError, suggest
+from loadbook.spec.checks.reads import check_reads
 from loadbook.spec.jobs import Load
 from loadbook.spec.patterns import NEVER_MERGE, PATTERN_NEEDS, WHOLE_READS, pattern_needs
 from loadbook.spec.problems import Origin
@@ -29,6 +30,9 @@ def check_load(job: Draft[Load], report: Report) -> None:
 
 
 def check_connections(job: Draft[Load], connections: Connections, *, runs: bool) -> Found:
+    source = connections.drafts.get(job.spec.source) if job.sound("source") else None
+    readable = source and ROLES["source"](source.spec.type)
+    yield from check_reads(job, source.spec.type if source and readable else None)
     for role, fits in ROLES.items():
         if not job.sound(role):
             continue
@@ -41,7 +45,7 @@ def check_connections(job: Draft[Load], connections: Connections, *, runs: bool)
             continue
         elif not fits(connection.spec.type):
             fitting = [n for n, one in connections.drafts.items() if one and fits(one.spec.type)]
-            kinds = "a database" if role == "source" else "a delta, duckdb or postgres connection"
+            kinds = "a source" if role == "source" else "a delta, duckdb or postgres connection"
             known = f": {', '.join(fitting)}" if fitting else ""
             message = f"{name!r} is of type {connection.spec.type}, so it cannot be a {role}."
             yield job.at(role), f"{message} Name {kinds}{known}."

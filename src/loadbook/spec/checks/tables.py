@@ -132,6 +132,8 @@ def _source_address(job: Draft[Load], places: Mapping[str, _Place]) -> Address |
     load, place = job.spec, places.get(job.spec.source)
     if place is None or place.kind == "delta" or not job.sound("table", "schema"):
         return None
+    if load.table is None:
+        return None
     if load.source_schema:
         return place.of(load.source_schema, load.table)
     return place.of(*(part.strip('"') for part in place.parts(load.table)))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterable
 
 from loadbook.spec.connections import TARGET_TYPES
+from loadbook.spec.formats import FLAT_FORMAT_FIELDS
 from loadbook.spec.jobs import Load, as_masks
 from loadbook.spec.patterns import NEVER_MERGE, WHOLE_READS
 from loadbook.spec.reading.connections import Connections
@@ -87,8 +88,21 @@ def _layered(layers: Iterable[Fields]) -> Fields:
         if isinstance(masks, dict) and not isinstance(layer["mask"], Fields):
             # As a mapping, so that a job's list adds to the default masks and lifts none.
             layer = merged(layer.without(["mask"]), placed({"mask": masks}, layer.at["mask"]))
-        result = merged(result, layer)
+        result = merged(result, _with_nested_format(layer))
     return result
+
+
+def _with_nested_format(layer: Fields) -> Fields:
+    """`format: csv`, and `sheet` beside `files`, in the one form that merges by key."""
+    given = layer.get("format")
+    if isinstance(given, str):
+        layer = merged(layer, placed({"format": {"type": given}}, layer.at["format"]))
+    flat = layer.only([name for name in layer if name in FLAT_FORMAT_FIELDS])
+    if not flat or isinstance(given, list):
+        return layer.without(flat) if flat else layer
+    nested = Fields()
+    nested.put("format", flat, next(iter(flat.at.values())))
+    return merged(layer.without(flat), nested)
 
 
 def _applicable(defaults: Fields, own: Fields) -> Fields:
@@ -98,7 +112,7 @@ def _applicable(defaults: Fields, own: Fields) -> Fields:
         return own.get(name, defaults.get(name))
 
     pattern = str(given("pattern"))
-    unused: list[str] = []
+    unused = ["schema", "partition", "start_at"] if given("files") else ["format"]
     if pattern in WHOLE_READS:
         unused.append("watermark")
     if pattern in WHOLE_READS or not given("pattern") or not given("watermark"):

@@ -4,12 +4,16 @@ from loadbook.errors import nearest
 
 _WAYS_OUT = "A spec states facts: put logic in a new pattern, or in a task."
 _LOGIC = ("custom_sql", "transform_sql", "skip_if", "condition", "steps", "query", "sql", "where")
-_NOT_BUILT = ("endpoint", "files", "format", "tasks", "alerts")
+_NOT_BUILT = ("endpoint", "tasks", "alerts")
 _OTHER_NAMES = {
     "jobs": "loads",
     "tables": "loads",
     "primary_key": "keys",
     "unique_key": "keys",
+    "file": "files",
+    "path": "files",
+    "glob": "files",
+    "separator": "delimiter",
     "cursor": "watermark",
     "destination": "target",
     "mode": "pattern",
@@ -22,7 +26,7 @@ _OTHER_NAMES = {
     "source_schema": "schema",
 }
 
-LATER_CONNECTION_TYPES = ("rest", "files", "smtp")
+LATER_CONNECTION_TYPES = ("rest", "smtp")
 LATER_SECRET_STORES = ("files", "key_vault", "databricks")
 TEMPLATE = f"holds a {{{{ template }}}}, which would make the spec a program. {_WAYS_OUT}"
 
@@ -33,7 +37,7 @@ def not_built(what: str) -> str:
 
 def unknown_field(name: str, known: list[str], *, of_load: bool = False) -> str:
     if name in _NOT_BUILT:
-        return f"{not_built(f'`{name}`')} Remove it: this version only loads database tables."
+        return f"{not_built(f'`{name}`')} Remove it."
     if name in _LOGIC and of_load:
         return f"`{name}` would make the spec a program. {_WAYS_OUT}"
     if ":" in name:  # what follows the colon may be a password
@@ -45,7 +49,7 @@ def unknown_field(name: str, known: list[str], *, of_load: bool = False) -> str:
 
 def meant_fields(name: str, known: list[str]) -> list[str]:
     """The fields that an unknown one probably stands for, whose absence is then no news."""
-    if name in ("endpoint", "files", "custom_sql", "query", "sql"):
+    if name in ("endpoint", "custom_sql", "query", "sql"):
         return ["table"]
     name = name.partition(":")[0]
-    return [_OTHER_NAMES[name]] if name in _OTHER_NAMES else nearest(name, known)[:1]
+    return [_OTHER_NAMES[name]] if _OTHER_NAMES.get(name) in known else nearest(name, known)[:1]

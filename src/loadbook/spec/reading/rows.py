@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from datetime import date, timedelta
 from decimal import Decimal
 
+from loadbook.spec.formats import FLAT_FORMAT_FIELDS
 from loadbook.spec.jobs import Load
 from loadbook.spec.problems import Origin
 from loadbook.spec.reading.report import Findings
@@ -17,9 +18,9 @@ from loadbook.spec.reading.yaml_text import NotYaml, parse_yaml
 from loadbook.spec.values import field_names, format_duration
 
 LIST_FIELDS = frozenset(
-    {"mask"} | {name for name, one in Load.model_fields.items() if one.default == ()}
+    {"mask", "nulls"} | {name for name, one in Load.model_fields.items() if one.default == ()}
 )
-NESTED_FIELDS = frozenset({"partition", "rename", "cast", "mask", "only", "expect"})
+NESTED_FIELDS = frozenset({"partition", "rename", "cast", "mask", "only", "expect", "format"})
 EVERY_FIELD = frozenset(field_names(Load)) - {"name"}
 _HEADERS = {name.replace("_", ""): name for name in field_names(Load)}
 _DELIMITERS = ",;\t|"
@@ -161,7 +162,7 @@ class _Header:
             return Row(job, origin, Fields(), unreadable=EVERY_FIELD)
         fields, unreadable = Fields(), set()
         for name, cell in named.items():
-            if name not in EVERY_FIELD:
+            if name not in EVERY_FIELD | FLAT_FORMAT_FIELDS:
                 fields.put(name, cell, self._origin)  # so that it is reported once, at the header
             elif cell and (value := self._value(name, cell, origin, job)) is not None:
                 fields.put(name, placed(value, origin), origin)

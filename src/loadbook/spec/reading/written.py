@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from loadbook.errors import LoadbookError, suggest
+from loadbook.spec.jobs import READS
 from loadbook.spec.problems import Origin
 from loadbook.spec.project import Settings
 from loadbook.spec.reading.refusals import meant_fields, unknown_field
@@ -78,7 +79,7 @@ def section(fields: Fields, known: Sequence[str], problems: Findings) -> Section
         elif (
             known is JOB_FILE_FIELDS
             and isinstance(fields[name], Fields)
-            and "table" in fields[name]
+            and not fields[name].keys().isdisjoint(READS)
         ):
             message = f"{name!r} looks like a load. Indent it under `loads:`."
             doubtful.add("loads")
