@@ -26,3 +26,13 @@ def lite(request, tmp_path):
 @pytest.fixture
 def pg(request, tmp_path, postgres):
     yield from _opened("postgres", request, tmp_path)
+
+
+@pytest.fixture
+def my(request, tmp_path, mariadb):
+    yield from _opened("mariadb", request, tmp_path)
+
+
+@pytest.fixture
+def duck(request, tmp_path):
+    yield from _opened("duckdb", request, tmp_path)

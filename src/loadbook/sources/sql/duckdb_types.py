@@ -85,7 +85,8 @@ def select(value: str, column: Column, as_text: bool) -> str:
 
 
 def finish(batch: pa.RecordBatch, query: Query) -> Chunk:
-    arrays, nulled = [], {}
+    arrays = []
+    nulled: dict[str, int] = {}
     for array, column in zip(batch.columns, query.columns, strict=True):
         if array.type != TEXT:
             array, count = _finite(fitted(array, column, column.name in query.as_text))

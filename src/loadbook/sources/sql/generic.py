@@ -88,9 +88,9 @@ class Generic(Dialect):
             ) from None
 
     def connect(self) -> Session:
-        if self._engine.dialect.is_async:
-            raise LoadbookError(f"Connection {self._name!r} needs a driver that is not async.")
         try:
+            if self._engine.dialect.is_async:
+                raise LoadbookError(f"Connection {self._name!r} needs a driver that is not async.")
             return GenericSession(self._engine.connect())
         except (TypeError, ValueError) as error:  # an option that the driver does not take
             raise sa.exc.ArgumentError(f"its URL does not suit the driver: {error}") from None
@@ -110,7 +110,8 @@ class Generic(Dialect):
         with connection.begin():
             inspector = sa.inspect(connection)
             found: list[tuple[str | None, str]] = []
-            for schema in inspector.get_schema_names() or [inspector.default_schema_name]:
+            schemas: list[str | None] = [*inspector.get_schema_names()]
+            for schema in schemas or [None]:
                 if (schema or "").lower() not in _SERVERS_OWN:
                     with suppress(sa.exc.DBAPIError):  # a schema that this user may not list
                         found += [(self._stored(schema), n) for n in self._kinds(inspector, schema)]

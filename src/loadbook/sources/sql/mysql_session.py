@@ -22,6 +22,7 @@ _SETUP = (
     " sql_select_limit = 18446744073709551615, net_write_timeout = 3600",
     "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY",
 )
+_NO_DECODERS: dict[Any, Any] = dict(pymysql.converters.encoders)
 _KILL_SECONDS = 3
 _VALUE_TOO_LONG = "1301"  # a mere warning, and the value is sent as null
 
@@ -33,10 +34,10 @@ class MysqlSession:
         with ExitStack() as opened:
             wire = opened.enter_context(_greeted(arguments))
             self._wire = opened.enter_context(wire.dup())  # TLS takes the original away
-            self._connection = pymysql.connect(
+            self._connection: Any = pymysql.connect(
                 **arguments,
                 charset="utf8mb4",
-                conv=dict(pymysql.converters.encoders),  # and no decoders
+                conv=_NO_DECODERS,
                 autocommit=True,
                 program_name="loadbook",
                 defer_connect=True,
