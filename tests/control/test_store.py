@@ -85,6 +85,23 @@ def test_an_older_database_is_upgraded_and_keeps_its_rows(world, tmp_path, monke
         world.sql("UPDATE catalog_jobs SET source = 'nowhere'")
 
 
+def test_a_write_that_fails_leaves_nothing_whatever_used_the_connection_before(world):
+    world.publish("a")
+    world.run()
+    store = world.control.database
+    with store.glance() as db:
+        assert db.scalar(schema.runs.select().with_only_columns(schema.runs.c.run)) == 1
+
+    def fail_half_way():
+        with store.write() as db:
+            db.execute(schema.runs.update().values(status="stopped"))
+            db.execute(schema.runs.update().values(status="nonsense"))
+
+    with pytest.raises(LoadbookError, match="constraint"):
+        fail_half_way()
+    assert world.sql("SELECT status FROM runs") == [("succeeded",)]
+
+
 def test_a_newer_database_is_refused(world):
     world.open()
     world.sql("UPDATE schema_revision SET version_num = '9999'")

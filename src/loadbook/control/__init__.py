@@ -1,0 +1,1 @@
+"""The control database: the catalog of published specs, and the ledger of runs."""

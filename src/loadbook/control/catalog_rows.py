@@ -9,10 +9,9 @@ from sqlalchemy import Table
 from loadbook.control import schema
 from loadbook.spec.documents import every_field
 from loadbook.spec.jobs import Load
+from loadbook.spec.patterns import PATTERN_NEEDS
 from loadbook.spec.project import Specs
 from loadbook.spec.values import Spec
-
-_PATTERNS = {"full_reload", "append", "incremental_by_watermark", "snapshot_merge", "scd2_merge"}
 
 
 def resolved(spec: Spec) -> str:
@@ -42,7 +41,7 @@ def fact_rows(specs: Specs) -> dict[Table, list[dict[str, Any]]]:
             if stage.name in batch.stages
         ],
         schema.catalog_patterns: [
-            {"pattern": pattern} for pattern in _PATTERNS | {job.pattern for job in jobs}
+            {"pattern": pattern} for pattern in PATTERN_NEEDS.keys() | {job.pattern for job in jobs}
         ],
         schema.catalog_jobs: [_job_row(job) for job in jobs],
         schema.catalog_dependencies: [
@@ -62,7 +61,7 @@ def _job_row(job: Load) -> dict[str, Any]:
     return {
         **_facts(job, "stage", "enabled", "source", "source_schema", "target", "pattern"),
         "job": job.name,
-        "source_table": job.table,
+        "source_table": job.reads,
         "target_table": job.lands_in,
         "key_columns": ",".join(job.keys) or None,
         "watermark_columns": ",".join(job.watermark) or None,

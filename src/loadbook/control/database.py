@@ -39,6 +39,9 @@ class Database:
         self.where = where
         self.is_sqlite = engine.dialect.name == "sqlite"
         self._secrets = secrets
+        self._lone_queries = (
+            engine if self.is_sqlite else engine.execution_options(isolation_level="AUTOCOMMIT")
+        )
         self._turn = threading.Lock()  # spares threads SQLite's sleeping between tries
         self._clock = select(literal_column(_CLOCKS[engine.dialect.name], Moment))
 
@@ -51,6 +54,12 @@ class Database:
             )
             yield db
             db.commit()  # a rollback would make psycopg forget its prepared statements
+
+    @contextmanager
+    def glance(self) -> Iterator[Connection]:
+        """For one query: it needs no transaction, which spares three round trips."""
+        with self._explained(), self._lone_queries.connect() as db:
+            yield db
 
     @contextmanager
     def write(self) -> Iterator[Connection]:

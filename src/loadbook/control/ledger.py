@@ -124,7 +124,7 @@ class Ledger:
     def heal(self, claim: Claim, receipt: Receipt) -> Literal["done", "healed"] | None:
         """Record the success that a receipt proves. "done" if that was this job's in this run:
         the claim's own attempt then succeeds in the same commit, so no crash repeats the work."""
-        with self._database.read() as db:
+        with self._database.glance() as db:
             found = db.execute(self._two, {"one": receipt.attempt, "other": claim.attempt.id})
             by_id = {row.id: row for row in found}
         if not claim.is_reset and by_id[claim.attempt.id].status == "succeeded":
@@ -148,7 +148,7 @@ class Ledger:
         return "done"
 
     def check_lease(self, claim: Claim) -> None:
-        with self._database.read() as db:
+        with self._database.glance() as db:
             self._require_lease(db, claim)
 
     def add_notes(self, claim: Claim, new: Sequence[Note]) -> None:

@@ -8,10 +8,14 @@ from loadbook.spec.jobs import Load
 
 
 def local(connections: Connections, *, resets: bool = False) -> Executor:
+    def address(load: Load) -> str:
+        """Asked before the attempt starts, so that importing counts towards no job's time."""
+        return connections.ports(load).target.address(load.lands_in)
+
     def work(load: Load, attempt: Attempt, supervisor: Supervisor, cancel: Cancel) -> Outcome:
-        ports = connections.ports(load)
         from loadbook.engine.load import reset_load, run_load
 
+        ports = connections.ports(load)
         return (reset_load if resets else run_load)(load, attempt, ports, supervisor, cancel)
 
-    return Executor(lambda load: connections.target(load.target).address(load.lands_in), work)
+    return Executor(address, work)

@@ -35,7 +35,7 @@ def reset_job(
     load = specs.jobs[job]
     call = Call(control.scope, catalog.version, trigger, specs.settings.lease_timeout)
     requests = StopRequests(stop)
-    with requests.listening(), Connections(specs, folder, secrets) as connections:
+    with Connections(specs, folder, secrets) as connections, requests.listening():
         dispatcher = Dispatcher(
             control,
             call,
