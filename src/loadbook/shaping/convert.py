@@ -14,8 +14,8 @@ from loadbook.model.rows import INSTANT, ZONELESS, true_count
 from loadbook.shaping.parse import parser_for
 from loadbook.shaping.zones import as_instants
 
-NULLED = "NaN, infinite or zero-date values became null, as its type has no such value"
-CUT = "values lost their digits past the microsecond"
+NULLED = "NaN, infinite or zero-date values made null, as the type has no such value"
+CUT = "values cut to the microsecond"
 
 _NOT_A_NUMBER = r"(?i)^[+-]?(nan|inf|infinity)$"
 _NOT_A_DATE = r"(?i)^([+-]?infinity$|0000-00-|\d{4}-00-\d\d|\d{4}-\d\d-00)"

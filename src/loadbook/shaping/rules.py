@@ -15,7 +15,7 @@ from loadbook.shaping.convert import Converted, convert, either, rebuilt, shown
 from loadbook.shaping.types import cast_type
 from loadbook.spec.jobs import Load
 
-NUL_REPLACED = "values had a NUL character, which this target cannot hold, replaced by U+FFFD"
+NUL_REPLACED = "values whose NUL characters, which this target cannot hold, became U+FFFD"
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """An attempt starts from the receipt: heal the ledger, fence the last holder, then load."""
 
+import errno
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
@@ -167,7 +168,7 @@ def _scratch(parent: Path, attempt: str) -> Iterator[Path]:
         with tempfile.TemporaryDirectory("", f"{attempt}-", parent, True) as folder:
             yield Path(folder)
     except OSError as error:
-        if error.errno is None:
+        if error.errno != errno.ENOSPC and str(parent) not in str(error):
             raise
         raise LoadbookError(
             f"Cannot use the working folder {parent}: {error.strerror}. Free some space on that "

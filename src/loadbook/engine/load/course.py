@@ -139,6 +139,8 @@ def set_course(start: Start, table: Description) -> Course:
         known = (types[name] for name in load.watermark if types[name] != pa.null())
         cursor = start.cursor(next(known, pa.string()))
     if cursor and decision.by_watermark:
+        if any(types[name] != pa.null() for name in load.watermark):
+            cursor.check()
         starts_over = start.starts_over
         if start.watermark and start.watermark.kind != cursor.kind:
             starts_over = "the watermark's type has changed"

@@ -158,17 +158,16 @@ class Reader:
         load = self.course.load
         warnings = list(reading.warnings)
         changed = sum((seen.changed for seen in slices), Counter[tuple[str, str]]())
-        warnings += [f"In {name!r}, {n:,} {what}." for (name, what), n in sorted(changed.items())]
+        warnings += [f"In {name!r}, {what}: {n:,}." for (name, what), n in sorted(changed.items())]
         if future := sum(seen.future for seen in slices):
             warnings.append(
-                f"{future:,} rows are dated in the future by {load.watermark[0]!r}. They are "
-                "loaded, and the watermark stays behind the source's clock. If the dates are "
-                "right, give the connection its `timezone`."
+                f"Rows dated in the future by {load.watermark[0]!r}: {future:,}. They are loaded, "
+                "and the watermark stays behind the source's clock. If the dates are right, give "
+                "the connection its `timezone`."
             )
         if rejected:
             warnings.append(
-                f"{rejected:,} rows were rejected and are in {load.rejects_land_in}. "
-                f"The first: {reason}."
+                f"Rows rejected into {load.rejects_land_in}: {rejected:,}. The first: {reason}."
             )
         for warning in warnings:
             self.supervisor.note("warning", warning)

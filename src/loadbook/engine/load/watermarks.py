@@ -150,7 +150,16 @@ class Cursor:
                 return _text_like(written - back, str(value))
         except OverflowError:
             return None
-        raise LoadbookError(
+        raise self._unsuitable_lookback()
+
+    def check(self) -> None:
+        """Whether text holds times shows only in its values."""
+        suits = {"number": int, "binary": type(None)}.get(self.kind, timedelta)
+        if self.lookback and not isinstance(self.lookback, suits):
+            raise self._unsuitable_lookback()
+
+    def _unsuitable_lookback(self) -> LoadbookError:
+        return LoadbookError(
             f"`lookback` does not suit the watermark {self.columns[0]!r}, which holds a "
             f"{self.kind}. Give a duration such as 2h for dates and times, a plain number for "
             "numbers, and none for other text."

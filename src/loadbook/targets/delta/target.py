@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from loadbook.errors import CommitRefused
 from loadbook.model.access import Access
 from loadbook.model.target import Capabilities, Opening, Table
 from loadbook.spec.connections import DeltaConnection
@@ -30,6 +31,11 @@ class DeltaTarget:
             finally:
                 table.discard()
         except Exception as error:
+            if isinstance(error, FileNotFoundError):
+                raise CommitRefused(
+                    f"A file of the table is gone ({error}). If the table was not just dropped or "
+                    "vacuumed, it is damaged: restore it, or drop it so that it is loaded afresh."
+                ) from None
             if explained := self._lake.explain(error):
                 raise explained from None
             raise
