@@ -11,6 +11,7 @@ from loadbook.spec.project import Specs
 
 if TYPE_CHECKING:
     from loadbook.engine.load import Ports
+    from loadbook.model.feed import Feed
     from loadbook.model.source import Source
     from loadbook.model.target import Target
 
@@ -25,10 +26,10 @@ class Connections:
         self._folder = folder
         self._secrets = secrets
         self._lock = threading.Lock()
-        self._sources: dict[str, Source] = {}
+        self._sources: dict[str, Source | Feed] = {}
         self._targets: dict[str, Target] = {}
 
-    def source(self, name: str) -> "Source":
+    def source(self, name: str) -> "Source | Feed":
         with self._lock:
             from loadbook.sources import open_source
 

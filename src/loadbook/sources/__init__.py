@@ -7,9 +7,11 @@ from contextlib import closing
 from typing import TYPE_CHECKING
 
 from loadbook.errors import LoadbookError, import_extra, suggest
+from loadbook.spec.connections import FilesConnection
 
 if TYPE_CHECKING:
     from loadbook.model.access import Access
+    from loadbook.model.feed import Feed
     from loadbook.model.source import Source
     from loadbook.spec.connections import Connection
 
@@ -28,8 +30,12 @@ DIALECTS: dict[str, tuple[str, str, str | None]] = {
 }
 
 
-def open_source(connection: Connection, access: Access) -> Source:
+def open_source(connection: Connection, access: Access) -> Source | Feed:
     """Nothing is connected until the source is first asked for something."""
+    if isinstance(connection, FilesConnection):
+        from loadbook.sources.files.feed import FileFeed
+
+        return FileFeed(connection, access)
     if connection.type not in DIALECTS:
         return _open_plugin(connection, access)
     from loadbook.sources.sql.source import SqlSource
@@ -67,6 +73,7 @@ def _open_plugin(connection: Connection, access: Access) -> Source:
 def read_rows(connection: Connection, access: Access, table: str) -> list[dict[str, object]]:
     """Every row of a small table, such as one named under `job_tables`."""
     from loadbook.model.cancel import Cancel
+    from loadbook.model.feed import Feed
     from loadbook.model.source import Request
     from loadbook.spec.jobs import Load
 
@@ -74,6 +81,10 @@ def read_rows(connection: Connection, access: Access, table: str) -> list[dict[s
     cancel = Cancel()
     rows: list[dict[str, object]] = []
     with closing(open_source(connection, access)) as source:
+        if isinstance(source, Feed):
+            raise LoadbookError(
+                f"{access.name!r} is not a database. Put a CSV file of jobs under jobs/ instead."
+            )
         found = source.describe(load)
         request = Request(tuple(column.name for column in found.columns))
         with source.plan(load, found, request, cancel) as reading:

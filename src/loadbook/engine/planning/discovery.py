@@ -6,14 +6,17 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
+import pyarrow as pa
+
 from loadbook.engine.connections import Connections
 from loadbook.engine.planning.job_file import JobFile, choose_target
 from loadbook.engine.planning.live import LoadPlan, check_live
 from loadbook.engine.planning.proposals import Proposal, free_name, propose, snake_case
 from loadbook.engine.planning.workspace import Workspace, sound_specs
 from loadbook.errors import LoadbookError, suggest
-from loadbook.model.source import Description, Source
-from loadbook.model.target import RUN
+from loadbook.model.feed import Feed
+from loadbook.model.source import Column, Description, Source
+from loadbook.model.target import FILE, RUN
 from loadbook.spec.jobs import Load
 from loadbook.spec.patterns import PATTERN_NEEDS
 from loadbook.spec.problems import Problem, SpecError
@@ -115,7 +118,7 @@ def add(
     )
     with Connections(specs, workspace.folder, workspace.secrets) as connections:
         source = connections.source(connection)
-        found = source.describe(asked)
+        found = _describe(source, asked)
         loader = _loaded(specs, connection, source).get((found.schema, found.table))
     if loader and not wishes.name:
         raise LoadbookError(
@@ -170,13 +173,20 @@ def _specs_with_source(workspace: Workspace, connection: str) -> Specs:
     return specs
 
 
-def _loaded(specs: Specs, connection: str, source: Source) -> dict[_Place, str]:
+def _describe(source: Source | Feed, load: Load) -> Description:
+    """A feed has no catalog to ask: what a load names is what it reads."""
+    if isinstance(source, Feed):
+        return Description(None, load.reads, (Column(FILE, pa.string(), "path"),))
+    return source.describe(load)
+
+
+def _loaded(specs: Specs, connection: str, source: Source | Feed) -> dict[_Place, str]:
     """The source says which table each job means, however the job spells it."""
     loaded = {}
     for load in specs.jobs.values():
         if load.source == connection:
             with suppress(LoadbookError):  # a job whose table is gone loads none of them
-                table = source.describe(load)
+                table = _describe(source, load)
                 loaded[table.schema, table.table] = load.name
     return loaded
 

@@ -59,7 +59,7 @@ class JobFile:
         watermark = proposal.watermark
         fields = {
             "schema": schema,
-            "table": table,
+            proposal.reads: table,
             "stage": self.stage,
             "pattern": proposal.pattern,
             "keys": list(proposal.keys),

@@ -9,6 +9,7 @@ from itertools import count
 import pyarrow as pa
 
 from loadbook.model.source import Column, Description
+from loadbook.model.target import FILE
 
 _LONGEST_NAME = 50  # leaves room for a number and `_rejects` within PostgreSQL's 63 bytes
 
@@ -32,9 +33,19 @@ class Proposal:
     watermark: tuple[str, ...]
     estimated_rows: int | None
     note: str | None = None
+    reads: str = "table"  # the field of a load that `table` goes into
+
+
+def is_files(table: Description) -> bool:
+    """A folder's families of files come with no column but the path."""
+    return [column.name for column in table.columns] == [FILE]
 
 
 def propose(table: Description, name: str) -> Proposal:
+    if is_files(table):
+        # One name is sent again and again. Many names each bring new rows.
+        pattern = "append" if "*" in table.table else "full_reload"
+        return Proposal(name, None, table.table, pattern, (), (), None, reads="files")
     keys = _keys(table)
     stamps = [column for column in table.columns if _says_last_modified(column, table.table)]
     usable = sorted(filter(_is_ordered_in_time, stamps), key=_preference)
@@ -99,7 +110,11 @@ def free_name(table: Description, connection: str, taken: set[str], *, qualify: 
 
 
 def _names(table: Description, connection: str, qualify: bool) -> Iterator[str]:
-    base = snake_case(table.table) or "table"
+    words = table.table
+    if is_files(table):
+        parts = re.sub(r"\[0-9\]|(\.[A-Za-z]+)+$", "", words).split("/")
+        words = "_".join(dict.fromkeys(map(snake_case, parts)))
+    base = snake_case(words) or ("files" if is_files(table) else "table")
     if qualify and (schema := snake_case(table.schema or "")):
         base = f"{schema}_{base}"
     prefixed = f"{snake_case(connection)}_{base}"[:_LONGEST_NAME].strip("_")

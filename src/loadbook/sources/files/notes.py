@@ -1,0 +1,68 @@
+"""Put into words what a read of files found, for the log."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from loadbook.sources.files.columns import WORDS, Remembered
+from loadbook.sources.files.manifest import Manifest, Owed
+from loadbook.sources.files.tabling import Tabled
+
+_NAMED = 5
+_MOST_WARNINGS = 20
+
+
+def listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
+    return ", ".join(names[:_NAMED]) + more
+
+
+def waiting(signs: Mapping[str, str]) -> list[str]:
+    return briefly(
+        f"{path} seems to be still being written ({sign}), and waits for a later run."
+        for path, sign in sorted(signs.items())
+    )
+
+
+def briefly(warnings: Iterable[str]) -> list[str]:
+    distinct = list(dict.fromkeys(warnings))
+    more = len(distinct) - _MOST_WARNINGS
+    return distinct[:_MOST_WARNINGS] + [f"And {more:,} more such warnings."] * (more > 0)
+
+
+def files(before: Manifest, owed: Owed) -> Iterator[str]:
+    now, holders = owed.manifest.files, owed.manifest.holders
+    fresh = [p for p in now if p not in before.files or before.files[p].digest != now[p].digest]
+    if corrected := [path for path in fresh if path in before.files and now[path].loaded]:
+        yield f"Changed since it was last loaded: {listed(corrected)}."
+    copies = [
+        f"{path} (as {holders.get(now[path].digest, 'a file that was since corrected')})"
+        for path in fresh
+        if not now[path].loaded
+    ]
+    if copies:
+        yield f"Skipped, as the same content is loaded once: {listed(copies)}."
+    if not owed.news:
+        yield "No file is new or changed."
+
+
+def detected(table: Tabled) -> Iterator[str]:
+    alike: dict[str, list[str]] = {}
+    for survey in table.surveys:
+        facts = survey.sheet.facts
+        settings = ", ".join(
+            f"{name} {value!r}" if name in ("delimiter", "records") else f"{name} {value}"
+            for name, value in facts.detected.items()
+        )
+        alike.setdefault(settings, []).append(facts.label)
+    yield from briefly(f"Read {listed(labels)} as {how}." for how, labels in alike.items())
+    for choice, words in WORDS.items():
+        names = [name for name, one in table.columns.items() if choice in one.remembered.choices]
+        if names and choice != ".":
+            yield f"Read {words}: {listed(names)}."
+
+
+def respelt(table: Tabled, before: Mapping[str, Remembered]) -> Iterator[str]:
+    for name, decided in table.columns.items():
+        earlier = before.get(name, Remembered()).choices
+        if earlier and (new := decided.remembered.choices - earlier):
+            now, then = (" or ".join(WORDS[one] for one in sorted(c)) for c in (new, earlier))
+            yield f"{name!r} is now written {now}, and was written {then} in earlier files."
