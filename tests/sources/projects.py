@@ -31,5 +31,6 @@ class Lake:
         return {attempt.job: attempt for attempt in project.log()}
 
     def rows(self, table, *columns):
-        found = DeltaTable(self.folder / "lake" / table).to_pyarrow_table(columns=list(columns))
+        found = DeltaTable(self.folder / "lake" / table).to_pyarrow_table(engine="datafusion")
+        found = found.select(columns)
         return sorted(zip(*found.to_pydict().values(), strict=True), key=lambda row: row[0])

@@ -24,6 +24,6 @@ def harness(request, tmp_path):
         literal=literal,
         schema=server.database,
         # Unlike SLEEP, this does not end when its client has gone.
-        endless="SELECT BENCHMARK(100000000000, MD5('a')) AS n",
+        endless="SELECT BENCHMARK(100000000000, SHA2('a', 256)) AS n",
         running=lambda: server.query(sleeping)[0][0],
     )

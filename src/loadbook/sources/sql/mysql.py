@@ -11,12 +11,11 @@ from loadbook.sources.sql.catalog import KeyPart, Listed, described
 from loadbook.sources.sql.dialect import Dialect, Fault, Now, Session
 from loadbook.sources.sql.mysql_clock import MysqlClock
 from loadbook.sources.sql.servers import CONNECT_SECONDS, flag, seconds, typed_options
-from loadbook.sources.sql.types import is_time
+from loadbook.sources.sql.types import INSTANT, is_time
 from loadbook.sources.sql.values import quoted_text
 from loadbook.spec.connections import MysqlConnection
 
 _SERVERS_OWN = "('information_schema', 'mysql', 'performance_schema', 'sys')"
-_FIRST_DAY = "'0001-01-01'"
 
 
 class Mysql(Dialect):
@@ -107,16 +106,23 @@ class Mysql(Dialect):
     def at_least(self, column: Column, since: Bound) -> str:
         plain = super().at_least(column, since)
         # A partly zero date goes by its year and month: asking for those would cost the index.
-        zero = f" OR {self.quote(column.name)} < {_FIRST_DAY}" if isinstance(since, date) else ""
+        zero = (
+            f" OR {self.quote(column.name)} < {_first(column)}" if isinstance(since, date) else ""
+        )
         return plain + zero
 
     def ordinary(self, column: Column) -> str:
         name = self.quote(column.name)
         if is_time(column.type):
-            return f"{name} >= {_FIRST_DAY} AND MONTH({name}) > 0 AND DAY({name}) > 0"
+            return f"{name} >= {_first(column)} AND MONTH({name}) > 0 AND DAY({name}) > 0"
         if column.source_type.startswith("year"):
             return f"{name} > 1900"  # a bound below 100 would be read as a year of two digits
         return super().ordinary(column)
+
+
+def _first(column: Column) -> str:
+    """The earliest real time. MySQL finds no TIMESTAMP below a date that the type cannot hold."""
+    return "'1970-01-01 00:00:01'" if column.type == INSTANT else "'0001-01-01'"
 
 
 def _column(
