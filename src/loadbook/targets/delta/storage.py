@@ -55,7 +55,7 @@ def locate(connection: DeltaConnection, access: Access) -> Lake:
     bucket = connection.bucket()
     if bucket is None:
         return LocalLake(access.name, access.path(connection.path))
-    from loadbook.targets.delta.cloud import CloudLake
+    from loadbook.storage.cloud import CloudLake
 
     return CloudLake(connection, bucket, access)
 

@@ -20,7 +20,7 @@ from deltalake.exceptions import DeltaError
 from loadbook.errors import LoadbookError, PassingError, import_extra
 from loadbook.model.access import Access
 from loadbook.spec.lakes import Bucket, LakeLocation
-from loadbook.targets.delta.cloud_options import in_public_azure, store_options
+from loadbook.storage.cloud_options import in_public_azure, store_options
 from loadbook.targets.delta.folders import check_folder
 
 _PART_BYTES = 8 << 20
@@ -119,14 +119,25 @@ class CloudLake:
             return int(store.head(self._key(relative))["size"])
         return None
 
+    def read_range(self, relative: str, start: int, end: int) -> tuple[bytes, str | None]:
+        """The bytes, and the ETag of the file that they came from."""
+        with self._client() as store:
+            answer = store.get(self._key(relative), options={"range": (start, end)})
+            mark = answer.meta["e_tag"]
+            return bytes(answer.bytes()), mark
+
     def list(self, relative_folder: str, recursive: bool = False) -> list[str]:
+        return sorted(self.objects(relative_folder, recursive))
+
+    def objects(self, relative_folder: str, recursive: bool) -> dict[str, Any]:
+        """By path: each file's `size`, `last_modified` and `e_tag`."""
         folder = self._key(relative_folder) or None
         with self._client() as store:
             if recursive:
                 found = store.list(folder).collect()
             else:
                 found = store.list_with_delimiter(folder)["objects"]
-        return sorted(each["path"].removeprefix(f"{self.bucket.folder}/") for each in found)
+        return {each["path"].removeprefix(f"{self.bucket.folder}/"): each for each in found}
 
     def delete(self, relative: str) -> None:
         with suppress(FileNotFoundError), self._client() as store:

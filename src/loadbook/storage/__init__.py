@@ -1,0 +1,1 @@
+"""Buckets on S3 and Azure, for sources and targets alike."""
