@@ -16,8 +16,11 @@ LOADS = {
     "snapshot": {"table": "items", "pattern": "snapshot_merge", "keys": ["id"]},
     "history": {"table": "items", "pattern": "scd2_merge", "keys": ["id"]},
     "history_by_watermark": {
-        "table": "items", "pattern": "scd2_merge", "keys": ["id"],
-        "watermark": "at", "deletes": "hard",
+        "table": "items",
+        "pattern": "scd2_merge",
+        "keys": ["id"],
+        "watermark": "at",
+        "deletes": "hard",
     },
 }
 

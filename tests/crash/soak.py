@@ -3,7 +3,7 @@
     python -m tests.crash.soak [--kills 1000] [--seed 1]
 
 Eight loads, which cover every pattern, read PostgreSQL. Each project in turn has another target and
-control database. After every round each table must equal the model, and so must the ledger's counts.
+control database. After every round each table, and the ledger's counts, must equal the model.
 """
 
 import argparse
@@ -44,7 +44,7 @@ processes = multiprocessing.get_context("forkserver")
 
 
 def work(folder, day, exposed, largest_file):
-    """One `loadbook run`. `exposed` marks the jobs that have staged rows the ledger knows nothing of."""
+    """One `loadbook run`. `exposed` marks the jobs with staged rows that the ledger lacks."""
     from loadbook import Project
     from loadbook.control.ledger import Ledger
     from loadbook.engine.load.loading import Loading

@@ -3,6 +3,7 @@
 import json
 
 import chdb
+import pyarrow.compute as pc
 import pytest
 
 from loadbook.errors import LoadbookError
@@ -14,7 +15,8 @@ def table(rig):
 
 
 def fill(rig, rows):
-    rig.sql(f"""DELETE FROM t; WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {rows})
+    rig.sql(f"""DELETE FROM t;
+        WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {rows})
         INSERT INTO t (id, v, seq) SELECT i, 'v' || i, i FROM n""")
 
 
@@ -89,7 +91,8 @@ def test_an_independent_reader_agrees_on_filters_after_merges(rig, small_files, 
     long = "é" + "z" * 80
     for change in (
         "UPDATE t SET at = '2024-01-01 00:00:00.000999', price = 0.07, day = '2024-01-01', f = 1",
-        f"INSERT INTO t VALUES ({2**62 + 1}, '{long}', 4, '1969-12-31 23:59:59.999001', 1234567890.12, '1899-12-31', 1e999)",
+        f"INSERT INTO t VALUES ({2**62 + 1}, '{long}', 4, '1969-12-31 23:59:59.999001', "
+        "1234567890.12, '1899-12-31', 1e999)",
         "UPDATE t SET v = NULL, price = -0.29, seq = 5 WHERE id = 2; DELETE FROM t WHERE id = 1",
     ):
         rig.sql(change)
@@ -115,5 +118,5 @@ def test_an_independent_reader_agrees_on_filters_after_merges(rig, small_files, 
     for row in rig.table().to_pylist():
         for name in ("id", "v", "at", "price", "day"):
             if row[name] is not None:
-                found = table(rig).to_pyarrow_table(filters=[(name, "=", row[name])])
+                found = table(rig).to_pyarrow_dataset().to_table(filter=pc.field(name) == row[name])
                 assert row["id"] in found["id"].to_pylist(), name

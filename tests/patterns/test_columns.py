@@ -68,7 +68,7 @@ def test_a_masked_value_reaches_no_message_and_no_file(rig, mask):
         rig.run()
     rig.spec(expect={"max_rejected": 2})
     rig.run()
-    seen = f"{refusal.value} {rig.notes} {rig.table().to_pylist()} {rig.table('t_rejects').to_pylist()}"
+    seen = f"{refusal.value} {rig.notes} {rig.rows()} {rig.table('t_rejects').to_pylist()}"
     assert "hunter2" not in seen
     assert "987654321" not in seen
 
@@ -207,7 +207,8 @@ def test_a_new_column_with_a_default_doubles_no_keyless_row(rig):
 
 def test_sqlites_loose_values_are_kept_or_rejected_but_never_cut(rig):
     rig.sql(
-        "CREATE TABLE t (qty NUMERIC, n INT); INSERT INTO t VALUES (NULL, 1), (4, 2), (4.5, 3), ('n/a', 4)"
+        "CREATE TABLE t (qty NUMERIC, n INT);"
+        "INSERT INTO t VALUES (NULL, 1), (4, 2), (4.5, 3), ('n/a', 4)"
     )
     rig.run()
     assert set(rig.rows()) == {(None, 1), ("4", 2), ("4.5", 3), ("n/a", 4)}
@@ -219,7 +220,7 @@ def test_sqlites_loose_values_are_kept_or_rejected_but_never_cut(rig):
 def test_nul_is_kept_or_replaced_and_counted(each_engine):
     rig = each_engine
     rig.sql(
-        "CREATE TABLE t (id INT, v TEXT); INSERT INTO t VALUES (1, 'p' || char(0) || 'q'), (2, 'ok')"
+        "CREATE TABLE t (id INT, v TEXT);INSERT INTO t VALUES (1, 'p' || char(0) || 'q'), (2, 'ok')"
     )
     rig.spec(pattern="snapshot_merge", keys=["id"])
     rig.run()
@@ -233,9 +234,10 @@ def test_odd_postgres_values_load_with_no_settings_and_are_no_change_the_next_ti
     each_engine, postgres
 ):
     rig = each_engine
-    postgres.execute("""CREATE TABLE src (id int, f float8, bare numeric, d numeric(9,2), at timestamptz,
-            span interval, clock time, tags int[]);
-        INSERT INTO src VALUES (1, 'NaN', 1e45, 'NaN', 'infinity', '2 mons -3 days', '24:00', '{1,NULL}'),
+    postgres.execute("""CREATE TABLE src (id int, f float8, bare numeric, d numeric(9,2),
+            at timestamptz, span interval, clock time, tags int[]);
+        INSERT INTO src VALUES
+            (1, 'NaN', 1e45, 'NaN', 'infinity', '2 mons -3 days', '24:00', '{1,NULL}'),
             (2, '-Infinity', 0.000000000000000000000123, 1.5, '2024-01-01Z', NULL, NULL, '{}')""")
     rig.source = postgres.connection
     rig.spec(table="src", pattern="scd2_merge", keys=["id"])

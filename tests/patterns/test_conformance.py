@@ -84,7 +84,8 @@ def test_incremental_with_keys(anywhere):
 
 
 def test_incremental_without_keys_keeps_each_row_once_and_twins_twice(anywhere):
-    table = "CREATE TABLE t (v TEXT, at DATETIME); INSERT INTO t VALUES ('a', '2024-01-01'), ('n', NULL);"
+    table = """CREATE TABLE t (v TEXT, at DATETIME);
+        INSERT INTO t VALUES ('a', '2024-01-01'), ('n', NULL)"""
     start(anywhere, "incremental_by_watermark", table, keys=())
     anywhere.sql("INSERT INTO t VALUES ('a', '2024-01-01'), ('n', NULL), ('b', '2024-01-02')")
     assert anywhere.counts() == {"read": 5, "inserted": 3, "unchanged": 2}
@@ -141,7 +142,8 @@ def test_soft_deletes_are_cleared_when_the_key_comes_back(anywhere, pattern):
 
 def test_a_key_scan_finds_hard_deletes_by_composite_key(anywhere):
     table = """CREATE TABLE t (a TEXT, b INT, at DATETIME);
-        INSERT INTO t VALUES ('x', 1, '2024-01-01'), ('x', 2, '2024-01-01'), ('y', 1, '2024-01-02')"""
+        INSERT INTO t VALUES ('x', 1, '2024-01-01'), ('x', 2, '2024-01-01'),
+            ('y', 1, '2024-01-02')"""
     start(anywhere, "incremental_by_watermark", table, keys=["a", "b"], deletes="hard")
     anywhere.sql("DELETE FROM t WHERE a = 'x' AND b = 1")
     assert anywhere.counts() == {"read": 1, "unchanged": 1, "deleted": 1}
@@ -150,8 +152,8 @@ def test_a_key_scan_finds_hard_deletes_by_composite_key(anywhere):
 
 @pytest.mark.parametrize("pattern", PATTERNS)
 def test_any_name_and_type_survives_a_second_load(each_engine, pattern):
-    table = """CREATE TABLE "o'd d" ("select" TEXT PRIMARY KEY, "a b,c" NUMERIC(10,2), "Fee" REAL, "é.`""x" BLOB,
-            filename BOOLEAN, id DATE, at DATETIME);
+    table = """CREATE TABLE "o'd d" ("select" TEXT PRIMARY KEY, "a b,c" NUMERIC(10,2), "Fee" REAL,
+            "é.`""x" BLOB, filename BOOLEAN, id DATE, at DATETIME);
         INSERT INTO "o'd d" VALUES ('k''1', 1.5, 1e999, x'00ff', 1, '2024-02-29', '2024-01-01'),
             ('k2', NULL, NULL, NULL, NULL, NULL, '2024-01-01');"""
     keys = {"keys": "select"} if PATTERNS[pattern] else {}
@@ -174,10 +176,13 @@ def test_an_empty_table_gets_its_columns_and_later_its_rows(each_engine, pattern
 
 @pytest.mark.parametrize("pattern", PATTERNS)
 def test_columns_come_widen_and_go(each_engine, pattern):
-    table = "CREATE TABLE t (id INT, v TEXT, n NUMERIC(4,1), at DATETIME); INSERT INTO t VALUES (1, 'a', 1.5, '2024-01-01');"
+    table = """CREATE TABLE t (id INT, v TEXT, n NUMERIC(4,1), at DATETIME);
+        INSERT INTO t VALUES (1, 'a', 1.5, '2024-01-01')"""
     start(each_engine, pattern, table)
-    each_engine.sql("""DROP TABLE t; CREATE TABLE t (id INT, n NUMERIC(9,3), at DATETIME, born DATETIME);
-        INSERT INTO t VALUES (1, 1.5, '2024-01-01', NULL), (2, 1234.567, '2024-01-02', '2000-01-01')""")
+    each_engine.sql("""DROP TABLE t;
+        CREATE TABLE t (id INT, n NUMERIC(9,3), at DATETIME, born DATETIME);
+        INSERT INTO t VALUES (1, 1.5, '2024-01-01', NULL),
+            (2, 1234.567, '2024-01-02', '2000-01-01')""")
     counts = each_engine.counts()
     rows = each_engine.rows("id", "v", "n", "born")
     assert rows[-1] == (2, None, Decimal("1234.567"), datetime(2000, 1, 1))

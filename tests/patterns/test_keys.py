@@ -22,7 +22,8 @@ def test_of_repeated_keys_the_highest_watermark_wins(each_engine, held, apart):
         add(rig, "(7, 0, 0, NULL)")
         rig.run()
     add(rig, "(7, 2, 2, NULL)")
-    rig.sql(f"""WITH RECURSIVE n(i) AS (SELECT 1 WHERE {apart} UNION ALL SELECT i + 1 FROM n WHERE i < {apart})
+    rig.sql(f"""WITH RECURSIVE n(i) AS
+        (SELECT 1 WHERE {apart} UNION ALL SELECT i + 1 FROM n WHERE i < {apart})
         INSERT INTO t SELECT 100 + i, 0, 1, NULL FROM n""")
     add(rig, "(7, 1, 1, NULL), (7, 2, 2, NULL)")
     assert rig.counts()["duplicate"] == 2 + held

@@ -17,6 +17,10 @@ class Keeper:
         self._look_up = look_up
         self._revealed: dict[str, re.Pattern[str]] = {}
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """A copy for another process gets no value: it looks them up for itself."""
+        return Keeper, (self._look_up,)
+
     def reveal(self, value: str | Secret) -> str:
         if isinstance(value, str):
             return value

@@ -121,6 +121,8 @@ def _on_table(
 ) -> Outcome:
     was_done = fenced = False
     tries = 0
+    for folder in ports.scratch.glob(f"{attempt.taken_from}-*") if attempt.taken_from else ():
+        shutil.rmtree(folder, ignore_errors=True)
     while True:
         tries += 1
         try:
@@ -136,9 +138,12 @@ def _on_table(
                     if attempt.taken_from and receipt and not fenced:
                         _commit_receipt(table, receipt, supervisor)
                         fenced = True
+                        if receipt.attempt != attempt.taken_from:
+                            table.sweep(attempt.taken_from)
                     outcome = work(table, opening, was_done)
-                    if attempt.taken_from:
-                        _sweep(table, ports.scratch, attempt.taken_from, receipt)
+                    # Not sooner: until a commit of ours, that attempt might yet commit its files.
+                    if attempt.taken_from and table.receipt and not receipt:
+                        table.sweep(attempt.taken_from)
                     return outcome
         except CommitRefused as refusal:
             if tries == _TRIES:
@@ -151,14 +156,6 @@ def _commit_receipt(table: Table, receipt: Receipt, supervisor: Supervisor) -> N
     """An empty commit. A holder that had only stalled finds its own commit refused after it."""
     following = replace(receipt, sequence=receipt.sequence + 1)
     table.commit(Change(table.schema), following, supervisor.check_lease)
-
-
-def _sweep(table: Table, scratch: Path, attempt: str, found: Receipt | None) -> None:
-    """Only after a commit of ours: until then, that attempt might still commit its files."""
-    if table.receipt and not (found and found.attempt == attempt):
-        table.sweep(attempt)
-    for folder in scratch.glob(f"{attempt}-*"):
-        shutil.rmtree(folder, ignore_errors=True)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from deltalake import CommitProperties, DeltaTable, Schema, TableFeatures
+from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, Schema, TableFeatures
 from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundError
 from deltalake.transaction import AddAction, RemoveAction, create_table_with_add_actions
 
@@ -25,6 +25,9 @@ from loadbook.targets.delta.staging import DataFile, LakeStaging
 from loadbook.targets.delta.storage import Lake
 
 _REWRITERS = min(os.cpu_count() or 1, 4)
+_PART = "part-"
+_PARTITION_TYPES = (pa.string(), pa.date32(), pa.bool_())
+_KEEP_LOGS = PostCommitHookProperties(cleanup_expired_logs=False)
 _RIVAL = "Something else committed to the table first. Nothing of this try was committed."
 
 
@@ -83,10 +86,10 @@ class LakeTable:
 
         handle = self._handle
         version = 0 if handle is None else handle.version() + 1
-        previous = handle and handle.transaction_version(APPLICATION)
         number, properties = self._receipts.prepare(receipt, version)
         try:
             self._check_unchanged(files)
+            previous = handle.transaction_version(APPLICATION) if handle else None
             recheck()
         except BaseException:
             self._receipts.forget(number)
@@ -115,20 +118,22 @@ class LakeTable:
                 self._receipts.forget(previous)
 
     def sweep(self, attempt: str) -> None:
-        live = (
-            {f"{self._folder}/{file.path}" for file in self._files.files} if self._handle else set()
-        )
-        self._delete([_prefix_of(attempt)], live)
+        if self._handle is not None:
+            live = {f"{self._folder}/{file.path}" for file in self._files.files}
+            # A table's first version has no history, so any other of our files is a leftover.
+            self._delete([_prefix_of(attempt) if self._handle.version() else _PART], live)
 
     def discard(self) -> None:
         if self._uncommitted:
-            with suppress(OSError):  # what stays is unseen by readers, and goes with a VACUUM
-                self._delete(self._uncommitted, set())
+            self._delete(self._uncommitted, set())
 
     def _delete(self, prefixes: Sequence[str], but: set[str]) -> None:
-        for path in self._lake.list(self._folder, recursive=True):
-            if path.rpartition("/")[2].startswith(tuple(prefixes)) and path not in but:
-                self._lake.delete(path)
+        with suppress(OSError):  # what stays is unseen by readers, and goes with a VACUUM
+            for path in self._lake.list(self._folder, recursive=True):
+                *folders, name = path.removeprefix(f"{self._folder}/").split("/")
+                ours = all("=" in folder for folder in folders)  # not a table's inside this one
+                if ours and name.startswith(tuple(prefixes)) and path not in but:
+                    self._lake.delete(path)
 
     def _load(self, version: int | None) -> DeltaTable | None:
         if self._lake.options() is None and self._lake.size(f"{self._folder}/_delta_log") is None:
@@ -237,6 +242,8 @@ class LakeTable:
             schema,
             self._handle.metadata().partition_columns,
             commit_properties=properties,
+            # OneLake is reported to refuse the batch deletes that log clean-up sends.
+            post_commithook_properties=_KEEP_LOGS if self._lake.is_onelake else None,
         )
 
     def _read_back(self, files: Sequence[DataFile], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
@@ -249,11 +256,8 @@ class LakeTable:
                     yield fitted(batch, schema)
 
 
-_PARTITION_TYPES = (pa.string(), pa.date32(), pa.bool_())
-
-
 def _prefix_of(attempt: str) -> str:
-    return f"part-{attempt[:16]}-"
+    return f"{_PART}{attempt[:16]}-"
 
 
 def _removal(file: HeldFile, now: int) -> RemoveAction:

@@ -7,6 +7,7 @@ from loadbook.errors import CommitRefused
 from loadbook.model.access import Access
 from loadbook.model.target import Capabilities, Opening, Table
 from loadbook.spec.connections import DeltaConnection
+from loadbook.targets.delta.folders import table_folder
 from loadbook.targets.delta.storage import lake_address, locate
 from loadbook.targets.delta.table import LakeTable
 
@@ -20,18 +21,18 @@ class DeltaTarget:
         )
 
     def address(self, table: str) -> str:
-        return f"{self._address}/{_folder(table)}"
+        return f"{self._address}/{table_folder(table)}"
 
     @contextmanager
     def open(self, opening: Opening) -> Iterator[Table]:
         try:
-            table = LakeTable(self._lake, _folder(opening.table), opening)
+            table = LakeTable(self._lake, table_folder(opening.table), opening)
             try:
                 yield table
             finally:
                 table.discard()
         except Exception as error:
-            if isinstance(error, FileNotFoundError):
+            if isinstance(error, FileNotFoundError) or "File not found" in str(error):
                 raise CommitRefused(
                     f"A file of the table is gone ({error}). If the table was not just dropped or "
                     "vacuumed, it is damaged: restore it, or drop it so that it is loaded afresh."
@@ -42,7 +43,3 @@ class DeltaTarget:
 
     def close(self) -> None:
         """Nothing stays open between tables."""
-
-
-def _folder(table: str) -> str:
-    return table.replace(".", "/")
