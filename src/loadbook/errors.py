@@ -14,6 +14,10 @@ class PassingError(LoadbookError):
     """A fault that may be gone on the next try, such as a dropped connection or a deadlock."""
 
 
+class Unreachable(PassingError):
+    """A server gives no answer at all, so the fault lies with no one load."""
+
+
 class Interrupted(LoadbookError):
     """The work was told to end, by a stop or a timeout."""
 

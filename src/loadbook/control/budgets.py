@@ -7,7 +7,7 @@ puts it, no window of the server's holds more than the limit."""
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from datetime import datetime, timedelta
@@ -44,13 +44,12 @@ class _Line:
 
 
 class SharedBudgets:
-    """Any thread may use it. The database is opened when the first turn is wanted."""
+    """Any thread may use it."""
 
-    def __init__(self, open_database: Callable[[], Database]) -> None:
-        self._open_database = open_database
+    def __init__(self, database: Database) -> None:
+        self._database = database
         self._lock = threading.Lock()
         self._lines: defaultdict[str, _Line] = defaultdict(_Line)
-        self._opened: Database | None = None
 
     @contextmanager
     def turn(self, limits: Limits, cancel: Cancel) -> Iterator[float]:
@@ -68,12 +67,6 @@ class SharedBudgets:
         with self._database.write() as db:
             until = self._database.now(db) + timedelta(seconds=seconds) + _CLOCK_STEP
             self._insert(db, limits, {"state": "pause", "held_until": until, "counts_until": until})
-
-    @property
-    def _database(self) -> Database:
-        with self._lock:
-            self._opened = self._opened or self._open_database()
-            return self._opened
 
     @cached_property
     def _process(self) -> Process:

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from loadbook.model.attempt import Attempt, Outcome
+from loadbook.model.counts import Traffic
 
 Status = Literal["succeeded", "failed", "cancelled"]
 
@@ -50,3 +51,4 @@ class Ending:
     error: str | None = None
     fenced: bool = False  # no earlier holder of the lease can commit any more
     will_retry: bool = False  # the lease is kept meanwhile
+    traffic: Traffic | None = None  # if it read an API

@@ -106,6 +106,7 @@ class Ledger:
             "seconds": ending.seconds,
             "error": ending.error,
             **_outcome_columns(ending.outcome),
+            **(vars(ending.traffic) if ending.traffic else {}),
         }
         with self._database.write() as db:
             if not db.execute(_END, record).rowcount:

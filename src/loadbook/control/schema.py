@@ -263,6 +263,11 @@ attempts = Table(
     Column("seconds", Double),
     Column("rows_written", BigInteger, nullable=False),
     *(Column(name, BigInteger, nullable=False) for name in COUNT_COLUMNS.values()),
+    Column("requests", BigInteger),  # these five are null unless the source is an API
+    Column("retries", BigInteger),
+    Column("seconds_throttled", Double),
+    Column("rows_pulled", BigInteger),
+    Column("rows_distinct", BigInteger),
     Column("watermark_from", Prose),
     Column("watermark_to", Prose),
     _flag("committed"),
@@ -317,4 +322,24 @@ leases = Table(
     Column("call", _Id, ForeignKey("calls.id", name="call_exists")),  # null: free
     Column("attempt", _Id),
     Column("unfenced", _Id),  # an earlier holder that could still wake up and commit
+)
+
+# One row for each API request that waits, is under way or still counts, and each pause after a
+# 429. Shared like the leases: an API has one limit, whoever asks.
+api_turns = Table(
+    "api_turns",
+    metadata,
+    Column("id", _Serial, Identity(), primary_key=True),  # in order of asking
+    Column("budget", _Name, nullable=False),
+    Column("state", _Name, nullable=False),
+    Column("host", Prose, nullable=False),
+    Column("pid_space", Prose, nullable=False),
+    Column("pid", BigInteger, nullable=False),
+    Column("process_started", Double, nullable=False),
+    Column("held_until", Moment, nullable=False),  # both by the database's clock
+    Column("counts_until", Moment, nullable=False),
+    _one_of("state", "waiting", "open", "spent", "pause"),
+    Index("api_turns_by_state", "budget", "state", "counts_until"),
+    Index("api_turns_by_end", "budget", "counts_until"),
+    sqlite_autoincrement=True,  # a stalled holder must not find its number given to another
 )

@@ -6,6 +6,7 @@ from typing import Self
 
 from sqlalchemy import Connection
 
+from loadbook.control.budgets import SharedBudgets
 from loadbook.control.catalog import Catalog
 from loadbook.control.database import Database, connect
 from loadbook.control.runs import Runs
@@ -22,6 +23,7 @@ class Control:
         self.database = database
         self.scope = scope
         self.catalog = Catalog(database, scope)
+        self.budgets = SharedBudgets(database)
         self.runs = Runs(database, scope)
 
     def read(self) -> AbstractContextManager[Connection]:

@@ -18,7 +18,7 @@ from loadbook.errors import LeaseLost, LoadbookError, PassingError
 from loadbook.model.access import Secrets
 from loadbook.model.attempt import Attempt, NoteKind, Outcome, Supervisor
 from loadbook.model.cancel import Cancel
-from loadbook.model.counts import Counts
+from loadbook.model.counts import Counts, Traffic
 from loadbook.model.receipt import Receipt
 from loadbook.spec.jobs import Load
 
@@ -72,6 +72,7 @@ class LiveAttempt:
         self._lock = threading.Lock()
         self._told_to_end: tuple[Status, str] | None = None
         self._proof: Receipt | None = None  # that the job's work in this run is done
+        self._traffic = Traffic() if load.endpoint else None
         self._noted = 0
         self._unsaved: list[Note] = []
 
@@ -85,7 +86,7 @@ class LiveAttempt:
             ending = Ending("succeeded", outcome, self._seconds(), fenced=fenced)
         except BaseException as error:  # a Rust panic is not an Exception, and nor is sys.exit
             ending = self._failure(error)
-        ending = self._with_proof(ending)
+        ending = replace(self._with_proof(ending), traffic=self._traffic)
         try:
             end = self._services.ledger.end
             if self._services.patiently(lambda: end(self.claim, ending, self._unsaved)):
@@ -131,6 +132,10 @@ class LiveAttempt:
         with self._lock:
             self.counts += counts
             self._services.emit(JobProgress(self.load.name, self.counts))
+
+    def traffic(self, more: Traffic) -> None:
+        with self._lock:
+            self._traffic = (self._traffic or Traffic()) + more
 
     def spare_readers(self, wanted: int) -> AbstractContextManager[int]:
         return self._services.slots.lend(self.load.source, wanted)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from loadbook.model.access import Access, Secrets
+from loadbook.model.budget import Budgets
 from loadbook.spec.jobs import Load
 from loadbook.spec.project import Specs
 
@@ -21,10 +22,13 @@ log = logging.getLogger(__name__)
 class Connections:
     """Any thread may use it. Arrow and the drivers are imported only when one is needed."""
 
-    def __init__(self, specs: Specs, folder: Path, secrets: Secrets) -> None:
+    def __init__(
+        self, specs: Specs, folder: Path, secrets: Secrets, budgets: Budgets | None = None
+    ) -> None:
         self._specs = specs
         self._folder = folder
         self._secrets = secrets
+        self._budgets = budgets
         self._lock = threading.Lock()
         self._sources: dict[str, Source | Feed] = {}
         self._targets: dict[str, Target] = {}
@@ -49,6 +53,8 @@ class Connections:
         with self._lock:  # threads that import the same packages at once can deadlock
             from loadbook.engine.load import Ports
 
+        name = load.endpoint and load.endpoint.parent
+        parent = self._specs.jobs[name] if name else None
         return Ports(
             source=self.source(load.source),
             target=self.target(load.target),
@@ -56,6 +62,7 @@ class Connections:
             secrets=self._secrets,
             settings=self._specs.settings,
             scratch=self._folder / ".loadbook" / "scratch",
+            parent=parent and (parent, self.target(parent.target)),
         )
 
     def close(self) -> None:
@@ -68,7 +75,7 @@ class Connections:
                 log.warning("Could not close %r: %s", name, self._secrets.redact(str(error)))
 
     def _access(self, name: str) -> Access:
-        return Access(name, self._folder, self._secrets)
+        return Access(name, self._folder, self._secrets, self._budgets)
 
     def __enter__(self) -> Self:
         return self

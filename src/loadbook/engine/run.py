@@ -62,7 +62,7 @@ def run_batch(
     chosen = policy.narrow(specs, batch, request.select, request.exclude)
     call = Call(control.scope, catalog.version, request.trigger, specs.settings.lease_timeout)
     requests = StopRequests(stop)
-    with Connections(specs, folder, secrets) as connections, requests.listening():
+    with Connections(specs, folder, secrets, control.budgets) as connections, requests.listening():
         dispatcher = Dispatcher(
             control,
             call,

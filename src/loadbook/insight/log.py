@@ -43,6 +43,11 @@ class LogEntry:
     rows_rejected: int
     rows_filtered: int
     rows_flagged: int
+    requests: int | None  # these five are None unless the source is an API
+    retries: int | None
+    seconds_throttled: float | None
+    rows_pulled: int | None
+    rows_distinct: int | None
     watermark_from: str | None
     watermark_to: str | None
     catalog_version: int

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from loadbook.model.budget import Budgets
 from loadbook.spec.values import Secret
 
 
@@ -20,6 +21,7 @@ class Access:
     name: str  # the connection's, for messages
     folder: Path  # the project's, where relative paths start
     secrets: Secrets
+    budgets: Budgets | None = None  # an API needs them
 
     def path(self, typed: str) -> Path:
         return (self.folder / Path(typed).expanduser()).resolve()

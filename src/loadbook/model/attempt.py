@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal, Protocol
 
-from loadbook.model.counts import Counts
+from loadbook.model.counts import Counts, Traffic
 from loadbook.model.receipt import Receipt, Watermark
 
 NoteKind = Literal["info", "warning", "drift"]
@@ -50,6 +50,9 @@ class Supervisor(Protocol):
     def progress(self, counts: Counts) -> None:
         """Add to the rows seen so far: shown live, and kept if the attempt fails."""
 
+    def traffic(self, more: Traffic) -> None:
+        """Add to what has been asked of an API."""
+
     def spare_readers(self, wanted: int) -> AbstractContextManager[int]:
         """Borrow up to `wanted` more of the source's `max_parallel`, without waiting."""
 
@@ -67,6 +70,9 @@ class Unsupervised:
         pass
 
     def progress(self, counts: Counts) -> None:
+        pass
+
+    def traffic(self, more: Traffic) -> None:
         pass
 
     def spare_readers(self, wanted: int) -> AbstractContextManager[int]:

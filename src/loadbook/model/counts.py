@@ -26,3 +26,17 @@ class Counts:
 
     def __add__(self, other: "Counts") -> "Counts":
         return Counts(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """What a load asked of an API."""
+
+    requests: int = 0
+    retries: int = 0  # of those requests
+    seconds_throttled: float = 0  # waiting for the budget, summed over the load's threads
+    rows_pulled: int = 0  # in every pass
+    rows_distinct: int = 0  # left after deduplication
+
+    def __add__(self, other: "Traffic") -> "Traffic":
+        return Traffic(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))

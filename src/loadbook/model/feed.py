@@ -42,6 +42,7 @@ class Delivery:
     duplicates: int = 0  # rows that were pulled again, and left out here
     certain: bool = True  # if not, a key is deleted only when a second read misses it too
     follows_watermark: bool = True  # if not, watermarks only order the versions of a key
+    unfiltered: bool = False  # it has every row that is not spared, whatever `since` was
     replaces: tuple[str, ...] = ()  # for `append`: held rows with such a `_lb_file` go
     spared: pa.Table | None = (
         None  # held rows equal to one of these on its columns were not asked for

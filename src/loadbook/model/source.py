@@ -36,6 +36,7 @@ class Description:
     unique: tuple[tuple[str, ...], ...] = ()  # enforced on every row; the primary key too
     estimated_rows: int | None = None
     is_view: bool = False
+    is_endpoint: bool = False  # then `table` is its path
 
 
 @dataclass(frozen=True)

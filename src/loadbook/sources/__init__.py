@@ -7,7 +7,7 @@ from contextlib import closing
 from typing import TYPE_CHECKING
 
 from loadbook.errors import LoadbookError, import_extra, suggest
-from loadbook.spec.connections import FilesConnection
+from loadbook.spec.connections import FilesConnection, RestConnection
 
 if TYPE_CHECKING:
     from loadbook.model.access import Access
@@ -36,6 +36,10 @@ def open_source(connection: Connection, access: Access) -> Source | Feed:
         from loadbook.sources.files.feed import FileFeed
 
         return FileFeed(connection, access)
+    if isinstance(connection, RestConnection):
+        from loadbook.sources.rest.feed import RestFeed
+
+        return RestFeed(connection, access)
     if connection.type not in DIALECTS:
         return _open_plugin(connection, access)
     from loadbook.sources.sql.source import SqlSource

@@ -5,6 +5,7 @@ from typing import Literal, Self
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
+from loadbook.spec.apis import Api
 from loadbook.spec.lakes import LakeLocation
 from loadbook.spec.values import Secret, Spec, Zone
 
@@ -101,6 +102,10 @@ class FilesConnection(Connection, LakeLocation):
     type: Literal["files"] = "files"
 
 
+class RestConnection(Connection, Api):
+    type: Literal["rest"] = "rest"
+
+
 class PluginConnection(Connection):
     """A source from another package. Its other fields are that package's to check."""
 
@@ -129,6 +134,7 @@ CONNECTION_TYPES: dict[str, type[Connection]] = {
     "oracle": OracleConnection,
     "sqlalchemy": SqlalchemyConnection,
     "files": FilesConnection,
+    "rest": RestConnection,
     "delta": DeltaConnection,
 }
 TARGET_TYPES = frozenset({"delta", "duckdb", "postgres"})

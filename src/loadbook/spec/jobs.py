@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
+from loadbook.spec.endpoints import EndpointField
 from loadbook.spec.formats import FilePattern, GivenFormat
 from loadbook.spec.type_names import usual_type_name
 from loadbook.spec.values import (
@@ -25,7 +26,7 @@ from loadbook.spec.values import (
 )
 
 Deletes = Literal["hard", "soft", "ignore"]
-READS = ("table", "files")  # a load has exactly one of these
+READS = ("table", "endpoint", "files")  # a load has exactly one of these
 _MAX_COUNT = 2**63 - 1
 
 
@@ -152,6 +153,9 @@ class Load(Job):
     table: Text | None = Field(
         default=None, description="The table or view to read: name, or schema.name."
     )
+    endpoint: EndpointField | None = Field(
+        default=None, description="The API endpoint to read: its path, or its facts."
+    )
     files: FilePattern | None = Field(
         default=None, description='The files to read, below the source\'s path: "prices/*.csv".'
     )
@@ -210,7 +214,7 @@ class Load(Job):
     @property
     def reads(self) -> str:
         """What is read, as the spec names it."""
-        return self.table or self.files or ""
+        return self.endpoint.path if self.endpoint else self.table or self.files or ""
 
     @property
     def lands_in(self) -> str:

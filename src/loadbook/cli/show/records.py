@@ -58,6 +58,13 @@ def _row(entry: LogEntry) -> list[Styled]:
 
 
 def _details(screen: Screen, entry: LogEntry, verbose: bool) -> None:
+    if entry.requests is not None:
+        traffic = (
+            f"requests {entry.requests:,}, retries {entry.retries:,}, throttled "
+            f"{words.span(entry.seconds_throttled)}; rows pulled {entry.rows_pulled:,}, "
+            f"distinct {entry.rows_distinct:,}"
+        )
+        screen.paragraph((traffic, "dim"), indent=6)
     if entry.error:
         screen.paragraph((entry.error, "red"), indent=6)
     for note in entry.notes:

@@ -74,7 +74,7 @@ class FeedIntake:
             if delivery.table is None:
                 yield None, delivery
                 return
-            whole = ask.since is None
+            whole = ask.since is None or delivery.unfiltered
             if not delivery.follows_watermark:
                 whole = not (ask.goes_on and ask.accumulates)
             yield replace(set_course(self.start, delivery.table), whole=whole), delivery

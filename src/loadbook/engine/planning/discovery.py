@@ -8,7 +8,6 @@ from fnmatch import fnmatchcase
 
 import pyarrow as pa
 
-from loadbook.engine.connections import Connections
 from loadbook.engine.planning.job_file import JobFile, choose_target
 from loadbook.engine.planning.live import LoadPlan, check_live
 from loadbook.engine.planning.proposals import Proposal, free_name, propose, snake_case
@@ -73,7 +72,7 @@ def discover(
     specs = _specs_with_source(workspace, connection)
     if write or target:
         target = choose_target(specs, connection, target)
-    with Connections(specs, workspace.folder, workspace.secrets) as connections:
+    with workspace.connections(specs) as connections:
         source = connections.source(connection)
         found = source.discover(schema)
         loaded = _loaded(specs, connection, source)
@@ -116,9 +115,10 @@ def add(
     asked = Load.model_construct(
         name=table, stage="", source=connection, table=table, source_schema=schema, target=""
     )
-    with Connections(specs, workspace.folder, workspace.secrets) as connections:
+    with workspace.connections(specs) as connections:
         source = connections.source(connection)
-        found = _describe(source, asked)
+        is_api = specs.connections[connection].type == "rest"
+        found = _describe_endpoint(source, table) if is_api else _describe(source, asked)
         loader = _loaded(specs, connection, source).get((found.schema, found.table))
     if loader and not wishes.name:
         raise LoadbookError(
@@ -178,6 +178,16 @@ def _describe(source: Source | Feed, load: Load) -> Description:
     if isinstance(source, Feed):
         return Description(None, load.reads, (Column(FILE, pa.string(), "path"),))
     return source.describe(load)
+
+
+def _describe_endpoint(source: Source | Feed, path: str) -> Description:
+    """From the API's own catalog, where it has one that lists the path."""
+    for place in (path, path.rpartition("/")[0]):
+        with suppress(LoadbookError):
+            for found in source.discover(place):
+                if found.table == path:
+                    return found
+    return Description(None, path, (), is_endpoint=True)
 
 
 def _loaded(specs: Specs, connection: str, source: Source | Feed) -> dict[_Place, str]:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from loadbook.engine.connections import Connections
 from loadbook.engine.planning.workspace import Workspace
-from loadbook.errors import LoadbookError
+from loadbook.errors import LoadbookError, Unreachable
 from loadbook.model.cancel import Cancel
 from loadbook.spec.jobs import Load
 from loadbook.spec.problems import Origin, Problem
@@ -33,7 +33,7 @@ def check_live(
     workspace: Workspace, specs: Specs, loads: Sequence[Load], origins: Mapping[str, Origin]
 ) -> tuple[list[LoadPlan], list[Problem]]:
     """A connection that is down is one problem, and its other loads are not tried."""
-    with Connections(specs, workspace.folder, workspace.secrets) as connections:
+    with workspace.connections(specs) as connections:
         checker = _Checker(workspace, specs, connections)
         pool = ThreadPoolExecutor(_AT_ONCE)
         try:
@@ -73,7 +73,8 @@ class _Checker:
                 return []
             outcome = self._preview(load)
             if isinstance(outcome, list):
-                self._probe(load.source, self._list_tables)
+                if not load.endpoint:  # an API may have no catalog to ask
+                    self._probe(load.source, self._list_tables)
                 self._probe(load.target, self._open_no_table)
                 return [] if self._is_down(load) else [*map(self._redact, outcome)]
             return outcome
@@ -86,6 +87,8 @@ class _Checker:
 
             seen = preview(load, ports, site.name, site.environment)
         except LoadbookError as error:
+            if load.endpoint and isinstance(error, Unreachable):
+                self.down.setdefault(load.source, self._redact(str(error)))
             return [str(error)]
         return list(seen.problems) or LoadPlan(
             load.name, seen.reads, seen.rereads, seen.estimated_rows, tuple(seen.rules)

@@ -55,10 +55,21 @@ def propose(table: Description, name: str) -> Proposal:
     elif stamps and not usable:
         note = f"{stamps[0].name} could be its watermark, but its type is not a time"
     watermark = (usable[0].name,) if usable and keys else ()
+    if keys and table.is_endpoint:
+        watermark = watermark or _audit_dates(table)
+    reads = "endpoint" if table.is_endpoint else "table"
     pattern = "incremental_by_watermark" if watermark else "full_reload"
     return Proposal(
-        name, table.schema, table.table, pattern, keys, watermark, table.estimated_rows, note
+        name, table.schema, table.table, pattern, keys, watermark, table.estimated_rows, note, reads
     )
+
+
+def _audit_dates(table: Description) -> tuple[str, ...]:
+    """CMiC's pair: the update date is null until a row is first changed."""
+    names = [column.name for column in table.columns]
+    updated = [name for name in names if name.endswith("IuUpdateDate")]
+    pair = [*updated, *(name.replace("IuUpdate", "IuCreate") for name in updated)]
+    return tuple(pair) if len(pair) == 2 and pair[1] in names else ()
 
 
 def _keys(table: Description) -> tuple[str, ...]:
@@ -111,7 +122,9 @@ def free_name(table: Description, connection: str, taken: set[str], *, qualify: 
 
 def _names(table: Description, connection: str, qualify: bool) -> Iterator[str]:
     words = table.table
-    if is_files(table):
+    if table.is_endpoint:
+        words = words.partition("?")[0].rstrip("/").rpartition("/")[2]
+    elif is_files(table):
         parts = re.sub(r"\[0-9\]|(\.[A-Za-z]+)+$", "", words).split("/")
         words = "_".join(dict.fromkeys(map(snake_case, parts)))
     base = snake_case(words) or ("files" if is_files(table) else "table")

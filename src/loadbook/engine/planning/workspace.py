@@ -1,11 +1,12 @@
 """A project's folder as one environment sees it, for the length of one command."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+from loadbook.engine.connections import Connections
 from loadbook.model.access import Access, Secrets
 from loadbook.secrets import open_secrets
 from loadbook.sources import read_rows
@@ -57,6 +58,14 @@ class Workspace:
         from loadbook.control.store import open_control
 
         return open_control(self.site, self.folder, self.secrets)
+
+    @contextmanager
+    def connections(self, specs: Specs) -> Iterator[Connections]:
+        """A look at an API spends from the budget of runs, which the control database keeps."""
+        with ExitStack() as stack:
+            has_api = any(one.type == "rest" for one in specs.connections.values())
+            budgets = stack.enter_context(self.control()).budgets if has_api else None
+            yield stack.enter_context(Connections(specs, self.folder, self.secrets, budgets))
 
     @contextmanager
     def control_if_any(self) -> Iterator["Control | None"]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from loadbook.errors import suggest
 from loadbook.spec.checks import order
+from loadbook.spec.checks.endpoints import check_endpoints, with_finder_filled
 from loadbook.spec.checks.load import check_connections, check_load
 from loadbook.spec.checks.tables import Address, Landing, check_tables
 from loadbook.spec.jobs import Load
@@ -42,6 +43,7 @@ class Examined:
 
     def _settled(self, load: Load) -> Load:
         """Nothing waits for a job that only other environments have."""
+        load = with_finder_filled(load, self.jobs)
         here = tuple(name for name in load.depends_on if name in self.jobs)
         return load if here == load.depends_on else load.model_copy(update={"depends_on": here})
 
@@ -75,6 +77,7 @@ def examine(
             here[row.name] = job
 
     order.check_dependencies(here, written, stages, problems)
+    check_endpoints(here, connections, written, problems)
     order.check_renames(here, problems)
     batches = order.read_batches(project, stages, written, problems)
     for batch in batches:

@@ -8,9 +8,10 @@ from loadbook.spec.reading.drafts import Draft
 
 Found = Iterator[tuple[Origin, str]]
 
-_READ_BY_TYPE = {"files": "files"}  # any other type has tables
+_READ_BY_TYPE = {"files": "files", "rest": "endpoint"}  # any other type has tables
 _HOW_TO_GIVE = {
     "table": "It names the table or view to read: name, or schema.name.",
+    "endpoint": "It names the path to read, below the connection's base_url.",
     "files": 'It names the files to read, such as "prices/*.csv".',
 }
 

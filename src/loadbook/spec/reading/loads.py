@@ -14,6 +14,7 @@ from loadbook.spec.reading.report import Findings
 from loadbook.spec.reading.rows import EVERY_FIELD, Row
 from loadbook.spec.reading.tree import Fields, merged, placed
 from loadbook.spec.reading.written import TOP, Jobs, mapping
+from loadbook.spec.values import as_list
 
 WINDOW_FIELDS = ("lookback", "start_at", "deletes_every")
 ROLES: dict[str, Callable[[str], bool]] = {
@@ -65,7 +66,17 @@ def draft_load(row: Row, connections: Connections, problems: Findings) -> Draft[
         if choices is not None and role not in _misspelt(row.fields):
             problems.add(row.origin, _not_inferred(role, choices), row.name)
         reported.add(role)
+    _depend_on_parent(row)
     return draft(Load, row.fields, row.origin, problems, job=row.name, reported=reported)
+
+
+def _depend_on_parent(row: Row) -> None:
+    """A child endpoint waits for its parent without saying so."""
+    endpoint, given = row.fields.get("endpoint"), as_list(row.fields.get("depends_on") or ())
+    parent = endpoint.get("parent") if isinstance(endpoint, Fields) else None
+    if isinstance(parent, str) and isinstance(given, list | tuple) and parent not in given:
+        origin = row.fields.at.get("depends_on") or row.fields["endpoint"].at["parent"]
+        row.fields.put("depends_on", placed([*given, parent], origin), origin)
 
 
 def _misspelt(fields: Fields) -> set[str]:
@@ -113,6 +124,8 @@ def _applicable(defaults: Fields, own: Fields) -> Fields:
 
     pattern = str(given("pattern"))
     unused = ["schema", "partition", "start_at"] if given("files") else ["format"]
+    if given("endpoint"):
+        unused += ["schema", "partition"]
     if pattern in WHOLE_READS:
         unused.append("watermark")
     if pattern in WHOLE_READS or not given("pattern") or not given("watermark"):

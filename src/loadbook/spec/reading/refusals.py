@@ -4,7 +4,7 @@ from loadbook.errors import nearest
 
 _WAYS_OUT = "A spec states facts: put logic in a new pattern, or in a task."
 _LOGIC = ("custom_sql", "transform_sql", "skip_if", "condition", "steps", "query", "sql", "where")
-_NOT_BUILT = ("endpoint", "tasks", "alerts")
+_NOT_BUILT = ("tasks", "alerts")
 _OTHER_NAMES = {
     "jobs": "loads",
     "tables": "loads",
@@ -26,7 +26,7 @@ _OTHER_NAMES = {
     "source_schema": "schema",
 }
 
-LATER_CONNECTION_TYPES = ("rest", "smtp")
+LATER_CONNECTION_TYPES = ("smtp",)
 LATER_SECRET_STORES = ("files", "key_vault", "databricks")
 TEMPLATE = f"holds a {{{{ template }}}}, which would make the spec a program. {_WAYS_OUT}"
 
@@ -49,7 +49,7 @@ def unknown_field(name: str, known: list[str], *, of_load: bool = False) -> str:
 
 def meant_fields(name: str, known: list[str]) -> list[str]:
     """The fields that an unknown one probably stands for, whose absence is then no news."""
-    if name in ("endpoint", "custom_sql", "query", "sql"):
+    if name in ("custom_sql", "query", "sql"):
         return ["table"]
     name = name.partition(":")[0]
     return [_OTHER_NAMES[name]] if _OTHER_NAMES.get(name) in known else nearest(name, known)[:1]

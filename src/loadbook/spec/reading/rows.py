@@ -20,7 +20,9 @@ from loadbook.spec.values import field_names, format_duration
 LIST_FIELDS = frozenset(
     {"mask", "nulls"} | {name for name, one in Load.model_fields.items() if one.default == ()}
 )
-NESTED_FIELDS = frozenset({"partition", "rename", "cast", "mask", "only", "expect", "format"})
+NESTED_FIELDS = frozenset(
+    {"endpoint", "partition", "rename", "cast", "mask", "only", "expect", "format"}
+)
 EVERY_FIELD = frozenset(field_names(Load)) - {"name"}
 _HEADERS = {name.replace("_", ""): name for name in field_names(Load)}
 _DELIMITERS = ",;\t|"

@@ -157,6 +157,11 @@ def upgrade() -> None:
         sa.Column("rows_filtered", sa.BigInteger(), nullable=False),
         sa.Column("rows_flagged", sa.BigInteger(), nullable=False),
         sa.Column("rows_deleted", sa.BigInteger(), nullable=False),
+        sa.Column("requests", sa.BigInteger()),
+        sa.Column("retries", sa.BigInteger()),
+        sa.Column("seconds_throttled", sa.Double()),
+        sa.Column("rows_pulled", sa.BigInteger()),
+        sa.Column("rows_distinct", sa.BigInteger()),
         sa.Column("watermark_from", sa.UnicodeText()),
         sa.Column("watermark_to", sa.UnicodeText()),
         _flag("attempts", "committed"),
@@ -318,3 +323,22 @@ def upgrade() -> None:
         ),
         sa.PrimaryKeyConstraint("attempt_serial", "position", name="notes_key"),
     )
+    op.create_table(
+        "api_turns",
+        sa.Column("id", SERIAL, sa.Identity(), nullable=False),
+        sa.Column("budget", sa.Unicode(), nullable=False),
+        sa.Column("state", sa.Unicode(), nullable=False),
+        sa.Column("host", sa.UnicodeText(), nullable=False),
+        sa.Column("pid_space", sa.UnicodeText(), nullable=False),
+        sa.Column("pid", sa.BigInteger(), nullable=False),
+        sa.Column("process_started", sa.Double(), nullable=False),
+        sa.Column("held_until", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("counts_until", sa.DateTime(timezone=True), nullable=False),
+        sa.CheckConstraint(
+            "state IN ('waiting', 'open', 'spent', 'pause')", name="api_turns_state_is_known"
+        ),
+        sa.PrimaryKeyConstraint("id", name="api_turns_key"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("api_turns_by_state", "api_turns", ["budget", "state", "counts_until"])
+    op.create_index("api_turns_by_end", "api_turns", ["budget", "counts_until"])

@@ -1,0 +1,1 @@
+"""Read REST APIs. `feed` is the way in."""

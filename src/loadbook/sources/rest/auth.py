@@ -1,0 +1,141 @@
+"""Sign requests, and keep an OAuth2 token fresh for all of a connection's threads."""
+
+import base64
+import json
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import quote, quote_plus
+
+from loadbook.errors import LoadbookError
+from loadbook.model.access import Secrets
+from loadbook.model.cancel import Cancel
+from loadbook.sources.rest.urls import Params
+from loadbook.sources.rest.wire import Answer
+from loadbook.spec.apis import ApiKeyAuth, Auth, BasicAuth, BearerAuth, OAuth2
+
+_EARLY_SECONDS = 60  # a token is renewed this long before it ends, or a quarter of its life
+
+Post = Callable[[Mapping[str, str], Mapping[str, str]], Answer]  # headers, form
+
+
+@dataclass(frozen=True, repr=False)
+class Credentials:
+    headers: Mapping[str, str] = field(default_factory=dict)
+    params: Params = field(default_factory=list)
+    good_until: float = math.inf
+
+    @property
+    def stale(self) -> bool:
+        return time.monotonic() >= self.good_until
+
+
+class TokenRefused(Exception):
+    def __init__(self, answer: Answer) -> None:
+        self.answer = answer
+
+
+class Signer:
+    def __init__(self, auth: Auth | None, secrets: Secrets) -> None:
+        self._auth = auth
+        self._secrets = secrets
+        self._lock = threading.Lock()
+        self._current: Credentials | None = None
+        self._refresh_token: str | None = None  # the server's newer one
+        self._derived: deque[str] = deque(maxlen=100)  # secrets that the store has never seen
+
+    @property
+    def renews(self) -> bool:
+        return isinstance(self._auth, OAuth2)
+
+    def credentials(self, post: Post, cancel: Cancel, warn: Callable[[str], None]) -> Credentials:
+        while not self._lock.acquire(timeout=0.1):  # another thread is asking for a token
+            cancel.check()
+        try:
+            if self._current is None or self._current.stale:
+                auth = self._auth
+                self._current = (
+                    self._token(auth, post, warn) if isinstance(auth, OAuth2) else self._fixed(auth)
+                )
+            return self._current
+        finally:
+            self._lock.release()
+
+    def refused(self, credentials: Credentials) -> None:
+        """Only the first of the threads that were refused the same token causes a new one."""
+        if self._current is credentials:
+            self._current = None
+
+    def redact(self, text: str) -> str:
+        for secret in list(self._derived):
+            for spelling in (secret, quote(secret, safe=""), secret.replace("/", "\\/")):
+                text = text.replace(spelling, "***")
+        return self._secrets.redact(text)
+
+    def _fixed(self, auth: BasicAuth | BearerAuth | ApiKeyAuth | None) -> Credentials:
+        reveal = self._secrets.reveal
+        if isinstance(auth, BasicAuth):
+            return Credentials(self._basic(reveal(auth.user), reveal(auth.password or "")))
+        if isinstance(auth, BearerAuth):
+            return Credentials({"Authorization": f"Bearer {reveal(auth.token).strip()}"})
+        if auth is None:
+            return Credentials()
+        key = reveal(auth.key).strip()
+        if auth.param:
+            return Credentials(params=[(auth.param, key)])
+        return Credentials({auth.header or "X-API-Key": key})
+
+    def _basic(self, user: str, password: str) -> dict[str, str]:
+        encoded = base64.b64encode(f"{user}:{password}".encode()).decode()
+        self._derived.append(encoded)
+        return {"Authorization": f"Basic {encoded}"}
+
+    def _token(self, auth: OAuth2, post: Post, warn: Callable[[str], None]) -> Credentials:
+        reveal = self._secrets.reveal
+        form = {"grant_type": "client_credentials"}
+        if auth.refresh_token:
+            refresh = self._refresh_token or reveal(auth.refresh_token).strip()
+            form = {"grant_type": "refresh_token", "refresh_token": refresh}
+        form |= {"scope": auth.scope} if auth.scope else {}
+        form |= {name: reveal(value) for name, value in auth.params.items()}
+        client = {"client_id": reveal(auth.client_id)}
+        if auth.client_secret:
+            client["client_secret"] = reveal(auth.client_secret).strip()
+        asked = time.monotonic()
+        answer = post({}, form | client)
+        if answer.status in (400, 401) and auth.client_secret and b"_grant" not in answer.body:
+            # Some servers take the client's secret only as Basic authentication.
+            answer = post(self._basic(*map(quote_plus, client.values())), form)
+        if not 200 <= answer.status < 300:
+            raise TokenRefused(answer)
+        granted = _granted(answer)
+        self._derived.append(granted["access_token"])
+        newer = granted.get("refresh_token")
+        if auth.refresh_token and isinstance(newer, str) and newer not in ("", refresh):
+            self._derived.append(newer)
+            if self._refresh_token is None:
+                warn(
+                    "The server gave a new refresh token, which is used only until this process "
+                    f"ends. If that retires the one in {auth.refresh_token.secret}, the next run "
+                    "cannot sign in: use client credentials, or turn rotation off for this client."
+                )
+            self._refresh_token = newer
+        life = math.inf
+        with suppress(TypeError, ValueError):
+            life = float(granted.get("expires_in") or math.inf)
+        header = {"Authorization": f"Bearer {granted['access_token']}"}
+        return Credentials(header, good_until=asked + life - min(_EARLY_SECONDS, life / 4))
+
+
+def _granted(answer: Answer) -> dict[str, Any]:
+    with suppress(ValueError, RecursionError):
+        granted = json.loads(answer.body)
+        token = granted.get("access_token") if isinstance(granted, dict) else None
+        if token and isinstance(token, str):
+            return dict(granted)
+    raise LoadbookError("The answer from `token_url` holds no access_token. Check that address.")
