@@ -25,7 +25,6 @@ from loadbook.targets.delta.staging import DataFile, LakeStaging
 from loadbook.targets.delta.storage import Lake
 
 _REWRITERS = min(os.cpu_count() or 1, 4)
-_PART = "part-"
 _PARTITION_TYPES = (pa.string(), pa.date32(), pa.bool_())
 _KEEP_LOGS = PostCommitHookProperties(cleanup_expired_logs=False)
 _RIVAL = "Something else committed to the table first. Nothing of this try was committed."
@@ -120,8 +119,7 @@ class LakeTable:
     def sweep(self, attempt: str) -> None:
         if self._handle is not None:
             live = {f"{self._folder}/{file.path}" for file in self._files.files}
-            # A table's first version has no history, so any other of our files is a leftover.
-            self._delete([_prefix_of(attempt) if self._handle.version() else _PART], live)
+            self._delete([_prefix_of(attempt)], live)
 
     def discard(self) -> None:
         if self._uncommitted:
@@ -257,7 +255,7 @@ class LakeTable:
 
 
 def _prefix_of(attempt: str) -> str:
-    return f"{_PART}{attempt[:16]}-"
+    return f"part-{attempt[:16]}-"
 
 
 def _removal(file: HeldFile, now: int) -> RemoveAction:
