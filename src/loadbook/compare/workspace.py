@@ -4,12 +4,12 @@
 names those that the target is to get."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import duckdb
 import pyarrow as pa
@@ -19,8 +19,11 @@ from loadbook.errors import LoadbookError
 from loadbook.model.cancel import Cancel
 from loadbook.model.rows import closed
 
-MEMORY_LIMIT = "256MB"
-_BATCH_ROWS = 1 << 15
+# Rows that are very wide or long cannot be worked on in little memory, however much is spilled.
+MEMORY_LIMITS = ("192MB", "768MB", "3GB")
+_BATCH_ROWS = 1 << 13
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -59,20 +62,21 @@ class Workspace:
             return
         # DuckDB reads a path as a pattern, and a folder named `a=b` as a column.
         paths = [re.sub(r"([*?\[])", r"[\1]", str(file)) for file in files]
-        self.db.read_parquet(paths, hive_partitioning=False).create_view(name)
+        # Registered like the empty table, which would otherwise go on hiding a later view.
+        self.db.register(name, self.db.read_parquet(paths, hive_partitioning=False))
 
     @contextmanager
     def feeding(self, names: Sequence[str], batches: Iterable[pa.RecordBatch]) -> Iterator[None]:
         """Let one query read a target's scan of these columns as `scanned`."""
         fields = [(alias(self.schema, name), self.schema.field(name).type) for name in names]
         schema = pa.schema([*fields, ("place", pa.int64())])
-        failures: list[BaseException] = []
+        failures: list[Exception] = []
 
         def renamed() -> Iterator[pa.RecordBatch]:
             try:
                 for batch in batches:
                     yield pa.RecordBatch.from_arrays(batch.columns, schema=schema)
-            except BaseException as error:  # DuckDB would keep only its text
+            except Exception as error:  # DuckDB would keep only its text
                 failures.append(error)
 
         self.db.register("scanned", _Stream(pa.RecordBatchReader.from_batches(schema, renamed())))
@@ -89,7 +93,7 @@ class Workspace:
             tests.append(f"{a} IS DISTINCT FROM {b}")
             if pa.types.is_floating(self.schema.field(name).type):
                 tests.append(f"coalesce({a} = 0 AND signbit({a}) <> signbit({b}), false)")
-        return f"list_bool_or([{', '.join(tests)}])"  # flat, for tables of a thousand columns
+        return _any_of(tests)
 
 
 @dataclass(frozen=True)
@@ -105,12 +109,34 @@ class _Stream:
         return self.reader.schema.__arrow_c_schema__()
 
 
+def in_workspace(
+    schema: pa.Schema,
+    incoming: Sequence[Path],
+    folder: Path,
+    cancel: Cancel,
+    work: Callable[[Workspace], Result],
+) -> Result:
+    """Do the work in the least memory that it can be done in."""
+    for limit in MEMORY_LIMITS:
+        pa.default_memory_pool().release_unused()
+        try:
+            with _workspace(schema, incoming, folder, cancel, limit) as space:
+                return work(space)
+        except (duckdb.Error, OSError) as error:  # through an Arrow stream it is an OSError
+            if "Out of Memory" not in str(error):
+                raise
+    raise LoadbookError(
+        f"These rows cannot be compared in {MEMORY_LIMITS[-1]} of memory and the free space in "
+        f"{folder.parent}. Free some space, `drop` the largest columns, or use full_reload."
+    )
+
+
 @contextmanager
-def workspace(
-    schema: pa.Schema, incoming: Sequence[Path], folder: Path, cancel: Cancel
+def _workspace(
+    schema: pa.Schema, incoming: Sequence[Path], folder: Path, cancel: Cancel, limit: str
 ) -> Iterator[Workspace]:
     config: dict[str, Any] = {
-        "memory_limit": MEMORY_LIMIT,
+        "memory_limit": limit,
         "temp_directory": str(folder / "spill"),
         "threads": 2,
         "autoinstall_known_extensions": False,
@@ -126,11 +152,19 @@ def workspace(
             extras = [("id", pa.int64()), ("seq", pa.int8()), ("flagged", pa.bool_())]
             space.view("incoming", incoming, pa.schema([*positional(schema), *extras]))
             yield space
-    except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
+    except duckdb.IOException as error:
         raise LoadbookError(
             f"Comparing rows ran out of room in {folder.parent} ({str(error).splitlines()[0]}). "
             "Free some space on that disk, then run again."
         ) from None
+
+
+def _any_of(tests: Sequence[str]) -> str:
+    """As a balanced tree: a chain of a thousand columns is deeper than the parser allows."""
+    if len(tests) == 1:
+        return f"({tests[0]})"
+    half = len(tests) // 2
+    return f"({_any_of(tests[:half])} OR {_any_of(tests[half:])})"
 
 
 def positional(schema: pa.Schema) -> pa.Schema:

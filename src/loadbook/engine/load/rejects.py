@@ -3,13 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
 from loadbook.compare.keyless import add_missing
 from loadbook.compare.matching import Matching
 from loadbook.compare.repeats import settle_repeats
-from loadbook.compare.workspace import workspace
+from loadbook.compare.workspace import Workspace, in_workspace
 from loadbook.engine.load.course import check_owner
 from loadbook.engine.load.writing import scan_as
 from loadbook.model.receipt import Receipt
@@ -35,12 +36,16 @@ def keep_rejects(
         schema = pa.schema(f.with_name(spelled.get(f.name.casefold(), f.name)) for f in schema)
         whole = pa.schema([*held, *(field for field in schema if field.name not in held.names)])
         matching = Matching(tuple(name for name in schema.names if name not in (RUN, LOADED_AT)))
-        with workspace(schema, files, opening.scratch, opening.cancel) as space:
+
+        def stage_new(space: Workspace) -> list[Any]:
             settle_repeats(space, matching, keep_versions=False)
             known = scan_as(table, whole, matching.compared, Scope())
-            if not add_missing(space, matching.compared, matching.compared, known).added:
-                return
+            add_missing(space, matching.compared, matching.compared, known)
             rows = (fitted(batch, whole) for batch in space.rows_to_add({}))
-            staged = table.staging(whole).write(rows)
+            return table.staging(whole).write(rows) if space.count("adds") else []
+
+        staged = in_workspace(schema, files, opening.scratch, opening.cancel, stage_new)
+        if not staged:
+            return
         sequence = table.receipt.sequence + 1 if table.receipt else 1
         table.commit(Change(whole, staged), replace(receipt, sequence=sequence), recheck)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -12,7 +13,7 @@ from loadbook.compare.keyed import merge
 from loadbook.compare.keyless import add_all, add_missing
 from loadbook.compare.matching import Difference, Matching, Presence
 from loadbook.compare.repeats import settle_repeats
-from loadbook.compare.workspace import Workspace, workspace
+from loadbook.compare.workspace import Workspace, in_workspace
 from loadbook.engine.load.course import Course
 from loadbook.engine.load.reading import Read
 from loadbook.model.cancel import Cancel
@@ -55,25 +56,23 @@ class Writer:
         self, presence: Presence | None, earlier: EarlierTry | None
     ) -> tuple[Change, Difference, bool]:
         """Also tells whether the source is known to hold several versions of a key."""
-        course, schema = self.course, self.course.layout.schema
-        matching = self._matching(presence)
         spooled = self.read.all(lambda seen: seen.spooled)
-        with workspace(schema, spooled, self.scratch, self.cancel) as space:
-            history = isinstance(course.write, History)
-            repeats = settle_repeats(space, matching, keep_versions=history)
-            receipt = self.table.receipt
-            versions = repeats.had_versions or bool(course.mark and receipt and receipt.repeats)
-            matching = replace(matching, versions_in_source=versions)
-            found = self._compare(space, matching, earlier)
-            staged = []
-            if found.added:
-                staged = self.table.staging(schema).write(space.rows_to_add(matching.closing))
+        work = partial(self._change, self._matching(presence), earlier)
+        return in_workspace(self.course.layout.schema, spooled, self.scratch, self.cancel, work)
+
+    def _change(
+        self, matching: Matching, earlier: EarlierTry | None, space: Workspace
+    ) -> tuple[Change, Difference, bool]:
+        course, schema, receipt = self.course, self.course.layout.schema, self.table.receipt
+        repeats = settle_repeats(space, matching, keep_versions=isinstance(course.write, History))
+        versions = repeats.had_versions or bool(course.mark and receipt and receipt.repeats)
+        found = self._compare(space, replace(matching, versions_in_source=versions), earlier)
         found = replace(found, counts=replace(found.counts, duplicate=repeats.dropped))
-        return (
-            Change(schema, staged, isinstance(course.write, Replace), found.ends),
-            found,
-            versions,
-        )
+        staged = []
+        if found.added:
+            staged = self.table.staging(schema).write(space.rows_to_add(matching.closing))
+        change = Change(schema, staged, isinstance(course.write, Replace), found.ends)
+        return change, found, versions
 
     def _compare(
         self, space: Workspace, matching: Matching, earlier: EarlierTry | None

@@ -15,7 +15,7 @@ from loadbook.model.target import PLACE, Ends, Scope
 from loadbook.targets.delta.storage import Lake
 
 _ROW_BITS = 40  # a row's place is its file's number, then its own
-_BATCH_ROWS = 1 << 15
+_BATCH_ROWS = 1 << 14
 _MILLISECOND = 1000  # to which other writers cut a timestamp's upper bound
 
 
@@ -130,7 +130,7 @@ class HeldFiles:
             name: value for name, value in file.partition().items() if name in schema.names
         }
         with self.lake.open_input(f"{self.folder}/{file.path}") as source:
-            parquet = pq.ParquetFile(source, coerce_int96_timestamp_unit="us")
+            parquet = pq.ParquetFile(source, pre_buffer=False, coerce_int96_timestamp_unit="us")
             stored = [name for name in parquet.schema_arrow.names if name in schema.names]
             # By position: pyarrow would take a dot in a name for a path into a struct.
             leaves = _leaves(parquet, stored)

@@ -173,6 +173,7 @@ class LakeTable:
         def rewrite(file: HeldFile) -> list[DataFile]:
             return staging.write(held.surviving(file, change.ends, change.schema, cancel))
 
+        pa.default_memory_pool().release_unused()
         with ThreadPoolExecutor(_REWRITERS) as pool:
             return [file for written in pool.map(rewrite, files) for file in written]
 
