@@ -71,10 +71,11 @@ def test_a_misfit_is_handed_over_for_its_row_to_be_rejected(
 
 
 @pytest.mark.parametrize("value", ["x'73656372ff'", "CAST(x'73656372ff' AS TEXT)"])
-def test_bytes_that_are_no_text_stop_the_read_unless_cast_to_binary(lite, value):
-    with pytest.raises(LoadbookError, match=r"'v' holds .*cast: \{v: binary\}") as raised:
-        one_column(lite, "TEXT", ["'é'", value])
-    assert "secr" not in str(raised.value)
+def test_bytes_that_are_no_text_are_misfits_unless_cast_to_binary(lite, value):
+    (chunk,) = one_column(lite, "TEXT", ["'é'", value]).chunks
+    converted = convert(chunk.rows["v"], pa.string())
+    assert converted.values.to_pylist() == ["é", None]
+    assert converted.misfits.to_pylist() == [False, True]
     read = lite.read("t", fields={"cast": {"v": "binary"}})
     assert read.values("v") == ["é".encode(), b"secr\xff"]
 

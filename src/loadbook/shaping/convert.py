@@ -57,10 +57,11 @@ def either(one: pa.Array | None, other: pa.Array | None) -> pa.Array | None:
     return pc.or_(one, other)
 
 
-def shown(values: pa.Array) -> pa.Array:
-    """Any column as text, without fail: bytes become hex."""
+def shown(values: pa.Array, is_text: bool = False) -> pa.Array:
+    """Any column as text, without fail. Bytes become hex, unless meant and valid as text."""
     if values.type == pa.binary():
-        return _each(values, pa.string(), lambda data: "0x" + data.hex()).values
+        in_hex = _each(values, pa.string(), lambda data: "0x" + data.hex()).values
+        return pc.coalesce(_as_text(values).values, in_hex) if is_text else in_hex
     return _as_text(values).values
 
 

@@ -53,11 +53,11 @@ class ColumnRule:
         result = _through(result, (self.stored,), around.zone)
         return result if around.capabilities.holds_nul else _without_nul(result)
 
-    def as_text(self, values: pa.Array, around: Surroundings) -> pa.Array:
+    def as_text(self, values: pa.Array, around: Surroundings, is_text: bool = False) -> pa.Array:
         """For the rejects table: as the source sent it, unless masked."""
         if self.mask:
             return shown(self.apply(values, around).values)
-        text = Converted(shown(values))
+        text = Converted(shown(values, is_text))
         return (text if around.capabilities.holds_nul else _without_nul(text)).values
 
 

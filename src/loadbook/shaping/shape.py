@@ -153,9 +153,14 @@ class Shaper:
         """Any value but null, zero, false or no marks a delete, so a `deleted_at` column works."""
         if not self.uses_flag:
             return None
-        text = pc.utf8_lower(pc.utf8_trim_whitespace(shown(batch.column(self.load.deleted_flag))))
+        flags = shown(batch.column(self.load.deleted_flag), self._is_text(self.load.deleted_flag))
+        text = pc.utf8_lower(pc.utf8_trim_whitespace(flags))
         zero = pc.match_substring_regex(text, r"^(0\.0*|0x0+|0000-00-00.*)$")
         return pc.invert(pc.or_(pc.is_in(text, _NOT_FLAGGED), zero)).fill_null(False)
+
+    def _is_text(self, source: str | None) -> bool:
+        """Such a column comes as bytes where some of its values are not valid UTF-8."""
+        return any(c.name == source and c.type == pa.string() for c in self.table.columns)
 
     def _reasons(
         self, batch: pa.RecordBatch, results: dict[str, Converted], flagged: pa.Array | None
@@ -180,16 +185,17 @@ class Shaper:
 
     def _misfit_reasons(self, rule: ColumnRule, values: pa.Array, misfits: pa.Array) -> pa.Array:
         kind = type_name(rule.steps[-1] if rule.mask else rule.stored)
+        keeper = "binary" if values.type == pa.binary() else "string"
         reasons = [
             f"{rule.source!r} holds {'a masked value' if rule.mask else _brief(text)}, which is "
-            f"not a valid {kind} (`cast: {{{rule.source}: string}}` keeps such values)"
+            f"not a valid {kind} (`cast: {{{rule.source}: {keeper}}}` keeps such values)"
             for text in shown(values.filter(misfits)).to_pylist()
         ]
         return pc.replace_with_mask(pa.nulls(len(values), pa.string()), misfits, pa.array(reasons))
 
     def _rejects(self, batch: pa.RecordBatch, reasons: pa.Array) -> pa.RecordBatch:
         columns = {
-            rule.name: rule.as_text(batch.column(rule.source), self.around)
+            rule.name: rule.as_text(batch[rule.source], self.around, self._is_text(rule.source))
             for rule in self.layout.rules
         }
         return self._stamped(columns | {REASON: reasons}, self.rejects_schema)

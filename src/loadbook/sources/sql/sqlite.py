@@ -6,6 +6,8 @@ from collections.abc import Generator
 from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +19,13 @@ from loadbook.model.source import Bound, Chunk, Column, Description
 from loadbook.sources.sql.cap import parse_iso
 from loadbook.sources.sql.dialect import Dialect, Fault, Now, Query, Session
 from loadbook.sources.sql.rows import fetch_chunks
-from loadbook.sources.sql.sqlite_types import TYPES, column_of, holds_only_text, to_array
+from loadbook.sources.sql.sqlite_types import (
+    TYPES,
+    column_of,
+    holds_only_text,
+    text_or_bytes,
+    to_array,
+)
 from loadbook.sources.sql.types import TEXT, is_number, is_time
 from loadbook.spec.connections import SqliteConnection
 
@@ -46,7 +54,19 @@ class SqliteSession:
 
     def chunks(self, query: Query) -> Generator[Chunk, None, None]:
         with closing(self._connection.execute(query.sql)) as cursor:
-            yield from fetch_chunks(cursor.fetchmany, query, to_array)
+            yield from fetch_chunks(partial(self._fetch, cursor), query, to_array)
+
+    def _fetch(self, cursor: sqlite3.Cursor, size: int) -> list[Any]:
+        """Decodes the quick way until that fails, which leaves the cursor on its row."""
+        rows: list[Any] = []
+        try:
+            rows.extend(islice(cursor, size))
+        except sqlite3.OperationalError as error:
+            if not _UNDECODABLE.match(str(error)):
+                raise
+            self._connection.text_factory = text_or_bytes
+            rows.extend(islice(cursor, size - len(rows)))
+        return rows
 
     def interrupt(self) -> None:
         self._connection.interrupt()

@@ -7,7 +7,6 @@ from typing import Any
 
 import pyarrow as pa
 
-from loadbook.errors import LoadbookError
 from loadbook.model.source import Column
 from loadbook.sources.sql.types import INSTANT, TEXT, TIMESTAMP, TypeRule, TypeTable
 
@@ -36,8 +35,9 @@ TYPES = TypeTable(
     TypeRule(("any other, or none",), TEXT, "arrives as text, since it may hold any type"),
     notes=(
         "A value that does not fit the declared type, such as `'n/a'` or `4.5` in an `INTEGER` "
-        "column, rejects its row; `cast: {column: string}` keeps them all. A blob or invalid UTF-8 "
-        "in a text column stops the load; `cast: {column: binary}` keeps every byte. A view's "
+        "column, rejects its row; `cast: {column: string}` keeps them all. Bytes in a text column "
+        "arrive as text if they are valid UTF-8, and else reject their row; "
+        "`cast: {column: binary}` keeps every byte. A view's "
         "computed columns have no declared type."
     ),
 )
@@ -66,6 +66,13 @@ def holds_only_text(column: Column) -> bool:
     return "int" not in declared and re.search("char|clob|text", declared) is not None
 
 
+def text_or_bytes(stored: bytes) -> str | bytes:
+    try:
+        return stored.decode()
+    except UnicodeDecodeError:
+        return stored
+
+
 def to_array(values: Sequence[Any], column: Column, as_text: bool) -> pa.Array:
     stored = set(map(type, values)) - {type(None)}
     if not as_text and stored <= {_NATIVE.get(column.type)} and column.type in _NATIVE:
@@ -75,6 +82,8 @@ def to_array(values: Sequence[Any], column: Column, as_text: bool) -> pa.Array:
             return pa.array(values, pa.int8()).cast(pa.bool_())
     if not stored <= {str}:
         values = [_as_text(value, column, as_text) for value in values]
+        if any(isinstance(value, bytes) for value in values):
+            return pa.array(values, pa.binary())  # shaping rejects the rows that are no text
     return pa.array(values, TEXT)
 
 
@@ -86,13 +95,5 @@ def _as_text(value: object, column: Column, asked: bool) -> object:
     if isinstance(value, bytes):
         if not asked and column.type != TEXT:
             return f"x'{value.hex()}'"  # which parses as nothing, so its row is rejected
-        try:
-            if asked:
-                return value.decode()
-        except UnicodeDecodeError:
-            pass
-        raise LoadbookError(
-            f"Column {column.name!r} holds a blob of {len(value):,} bytes where text is expected. "
-            f"To keep every byte, write cast: {{{column.name}: binary}}."
-        )
+        return text_or_bytes(value)
     return value if value is None else str(value)
