@@ -11,10 +11,10 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
+from loadbook.compare import duckdb_lock
 from loadbook.errors import Interrupted, LoadbookError, PassingError
 from loadbook.model.cancel import Cancel
 from loadbook.model.source import Request
-from loadbook.sources.sql import duckdb_session
 from loadbook.sources.sql.rows import CHUNK_BYTES
 from tests.sources.harness import load_of
 from tests.sources.projects import Lake
@@ -134,7 +134,7 @@ def test_waiting_for_a_writer_can_be_cancelled_and_ends_as_a_passing_fault(duck,
         threading.Timer(0.1, cancel.fire, ["stopped"]).start()
         with pytest.raises(Interrupted, match="stopped"):
             list(source.read(piece, cancel))
-        monkeypatch.setattr(duckdb_session, "LOCK_WAIT_SECONDS", 0.1)
+        monkeypatch.setattr(duckdb_lock, "LOCK_WAIT_SECONDS", 0.1)
         with pytest.raises(PassingError, match="close it there"):
             source.discover()
     assert duck.read("things", source=source).ids == [1]

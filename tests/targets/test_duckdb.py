@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 
 from loadbook import Project
+from loadbook.compare import duckdb_lock
 from loadbook.errors import Interrupted, LoadbookError, PassingError
 from loadbook.model.cancel import Cancel
 from loadbook.model.target import Change
@@ -42,7 +43,7 @@ def test_the_wait_can_be_cancelled_and_ends_by_naming_the_holder(duck, monkeypat
         threading.Timer(0.2, cancel.fire, ["stopped"]).start()
         with pytest.raises(Interrupted, match="stopped"), duck.open(cancel=cancel):
             pass
-        monkeypatch.setattr(file, "LOCK_WAIT_SECONDS", 0.1)
+        monkeypatch.setattr(duckdb_lock, "LOCK_WAIT_SECONDS", 0.1)
         with pytest.raises(PassingError, match=f"close it in the other one.*{other.pid}"):
             duck.add(numbers(1))
 

@@ -2,7 +2,6 @@
 
 import tempfile
 import threading
-import time
 import uuid
 from collections.abc import Generator
 from contextlib import ExitStack, suppress
@@ -12,20 +11,16 @@ from typing import IO, Any
 import duckdb
 import pyarrow as pa
 
+from loadbook.compare.duckdb_lock import attach_when_free, turn_at
 from loadbook.model.source import Chunk
 from loadbook.sources.sql.dialect import Query
 from loadbook.sources.sql.duckdb_types import finish
 from loadbook.sources.sql.rows import CHUNK_BYTES
 from loadbook.sources.sql.values import quoted_name, quoted_text
 
-LOCK_WAIT_SECONDS = 60.0
 MEMORY_LIMIT = "512MB"
-BUSY = "Could not set lock|being used by another process|Unique file handle conflict"
 
 _ROWS_AT_ONCE = 8192
-_POLL_SECONDS = 0.05
-# The file's lock belongs to the whole process, and goes when any one reader closes the file.
-_TURNS: dict[Path, threading.Lock] = {}
 
 
 class DuckdbSession:
@@ -71,10 +66,7 @@ class DuckdbSession:
     def _open(self) -> duckdb.DuckDBPyConnection:
         if self._connection:
             return self._connection
-        turn = _TURNS.setdefault(self._path, threading.Lock())
-        while not turn.acquire(timeout=_POLL_SECONDS):
-            self._check()
-        self._opened.callback(turn.release)
+        self._opened.enter_context(turn_at(self._path, self._check))
         with suppress(OSError):  # a project that cannot be written to can still be asked about
             self._scratch.mkdir(parents=True, exist_ok=True)
         settings: dict[str, str | bool | int | float | list[str]] = {
@@ -85,27 +77,15 @@ class DuckdbSession:
             "python_enable_replacements": False,
         }
         connection = self._opened.enter_context(duckdb.connect(config=settings))
-        self._attach(connection)
+        file, name = quoted_text(str(self._path)), quoted_name(self._catalog)
+        attach = f"ATTACH {file} AS {name} (TYPE duckdb, READ_ONLY)"
+        attach_when_free(connection, attach, self._check)
         connection.execute(
-            f"USE {quoted_name(self._catalog)}.main; SET TimeZone = 'UTC';"
+            f"USE {name}.main; SET TimeZone = 'UTC';"
             " SET Calendar = 'gregorian'; SET enable_progress_bar = false"
         )
         self._connection = connection
         return connection
-
-    def _attach(self, connection: duckdb.DuckDBPyConnection) -> None:
-        file, name = quoted_text(str(self._path)), quoted_name(self._catalog)
-        deadline = time.monotonic() + LOCK_WAIT_SECONDS
-        while True:
-            try:
-                connection.execute(f"ATTACH {file} AS {name} (TYPE duckdb, READ_ONLY)")
-                return
-            except duckdb.Error as error:
-                busy = any(sign in str(error) for sign in BUSY.split("|"))
-                if not busy or time.monotonic() > deadline:
-                    raise
-            self._interrupted.wait(_POLL_SECONDS)
-            self._check()
 
     def _check(self) -> None:
         if self._interrupted.is_set():

@@ -1,7 +1,5 @@
 """Short visits to a DuckDB file, which admits one process at a time."""
 
-import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,17 +7,15 @@ from pathlib import Path
 
 import duckdb
 
+from loadbook.compare import duckdb_lock
 from loadbook.errors import LoadbookError, PassingError
 from loadbook.model.cancel import Cancel
 from loadbook.targets.relational import literal
 
-LOCK_WAIT_SECONDS = 60.0
 MEMORY_BYTES = 512 << 20
 VECTOR_ROWS = 2048
 CATALOG = "_lb_target"  # not the file's name, which could be taken for a schema's
 
-_TURNS: dict[Path, threading.Lock] = {}  # two connections may name one file
-_BUSY = ("Could not set lock", "being used by another process", "Unique file handle conflict")
 _TOO_LARGE = "Drop the table's indexes, which must fit in memory, or leave out its largest columns."
 _FIXES = {
     "No space left": "Free some disk space, then run again.",
@@ -42,40 +38,30 @@ class DuckdbFile:
         self, scratch: Path, cancel: Cancel, *, write: bool = False, row_bytes: int = 0
     ) -> Iterator[duckdb.DuckDBPyConnection]:
         """The file is closed afterwards, which undoes a transaction left open."""
-        turn = _TURNS.setdefault(self.path, threading.Lock())
-        while not turn.acquire(timeout=0.1):
-            cancel.check()
-        try:
-            with (
-                self.explained(),
-                duckdb.connect(config=_settings(scratch)) as session,
-                cancel.ends(session.interrupt),
-            ):
-                if write:
-                    self.path.parent.mkdir(parents=True, exist_ok=True)
-                how = f"ROW_GROUP_SIZE {_group_rows(row_bytes)}" if write else "READ_ONLY"
-                self._attach(session, cancel, how)
-                yield session
-        finally:
-            turn.release()
+        with (
+            duckdb_lock.turn_at(self.path, cancel.check),
+            self.explained(),
+            duckdb.connect(config=_settings(scratch)) as session,
+            cancel.ends(session.interrupt),
+        ):
+            if write:
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+            how = f"ROW_GROUP_SIZE {_group_rows(row_bytes)}" if write else "READ_ONLY"
+            self._attach(session, cancel, how)
+            yield session
 
     def _attach(self, session: duckdb.DuckDBPyConnection, cancel: Cancel, how: str) -> None:
         attach = f"ATTACH {literal(str(self.path))} AS {CATALOG} (TYPE duckdb, {how})"
-        deadline = time.monotonic() + LOCK_WAIT_SECONDS
-        while True:
-            try:
-                session.execute(attach)
-                break
-            except duckdb.Error as error:
-                if not any(sign in str(error) for sign in _BUSY):
-                    raise
-                if time.monotonic() > deadline:
-                    raise PassingError(
-                        f"Connection '{self.name}' waited {LOCK_WAIT_SECONDS:.0f} s for "
-                        f"{self.path}. DuckDB lets one program at a time use a file: close it in "
-                        f"the other one. {error}"
-                    ) from None
-            cancel.sleep(0.05)
+        try:
+            duckdb_lock.attach_when_free(session, attach, cancel.check)
+        except duckdb.Error as error:
+            if not duckdb_lock.is_busy(error):
+                raise
+            raise PassingError(
+                f"Connection '{self.name}' waited {duckdb_lock.LOCK_WAIT_SECONDS:.0f} s for "
+                f"{self.path}. DuckDB lets one program at a time use a file: close it in "
+                f"the other one. {error}"
+            ) from None
         session.execute(f"USE {CATALOG}; SET TimeZone = 'UTC'; SET enable_progress_bar = false")
 
     @contextmanager
