@@ -38,6 +38,7 @@ def pytest_collection_modifyitems(items):
         parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
         names = {value.removeprefix("url_") for value in parameters if isinstance(value, str)}
         names.update(name.removesuffix("_server") for name in getattr(item, "fixturenames", ()))
+        names.update(getattr(item, "fixturenames", ()))
         if not names.isdisjoint(PROGRAMS):
             item.add_marker(pytest.mark.server)
 
@@ -80,6 +81,16 @@ def minio_server():
 @pytest.fixture(scope="session")
 def azurite_server():
     yield from _running(servers.azurite_server)
+
+
+@pytest.fixture(scope="session")
+def datasette_server():
+    yield from _running(servers.datasette_server)
+
+
+@pytest.fixture(scope="session")
+def json_server():
+    yield from _running(servers.json_server)
 
 
 @pytest.fixture

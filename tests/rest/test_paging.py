@@ -253,3 +253,10 @@ def test_an_empty_api_is_not_believed(site, api):
     assert site.rows("id") == IDS
     site.declare(OFFSET, expect={"min_rows": 0}).run()
     assert site.rows("id") == []
+
+
+def test_a_page_that_repeats_by_accident_is_healed(site, api):
+    rows = numbered(4)
+    api.answer = lambda r: by_offset(rows[:2] * 2 if len(api.requests) < 3 else rows, r, cap=2)
+    site.declare(OFFSET, **MERGE).run()
+    assert site.rows("id") == [0, 1, 2, 3]

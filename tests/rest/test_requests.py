@@ -233,3 +233,10 @@ def test_usual_encodings_are_read(site, api, body, headers):
     api.answer = lambda request: Reply(body, headers=headers)
     site.declare().run()
     assert site.rows("v") == ["Å"]
+
+
+def test_a_token_inside_a_secret_header_is_not_quoted(site, api, monkeypatch):
+    monkeypatch.setenv("API_SECRET", "Token s3cr3t")
+    api.answer = lambda request: Reply(f"unknown: {request.headers['Authorization'][6:]}", 401)
+    site.connection = {"headers": {"Authorization": NAME}}
+    assert "unknown: ***" in site.declare().fails()

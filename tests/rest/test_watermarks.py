@@ -192,3 +192,10 @@ def test_columns_that_may_rightly_be_sparse_are_not(site, api):
     rows[:] = [{"id": 1, "at": day(2), "gone": True}, {"id": 2, "made": day(2), "ssn": "1"}]
     site.run()
     assert site.rows("id", "ssn") == [(2, None)]
+
+
+def test_with_a_deleted_flag_a_row_that_is_merely_absent_stays(site, api):
+    api.answer = lambda request: [{"id": len(api.requests), "at": day(1), "gone": False}]
+    site.declare(**INCREMENTAL, deleted_flag="gone").run()
+    site.run()
+    assert site.rows("id") == [1, 2]

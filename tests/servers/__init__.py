@@ -4,6 +4,7 @@ with postgres_server() as server, server.fresh() as database:
     database.execute("create table t (id int)")
 """
 
+from tests.servers.apis import datasette_server, json_server
 from tests.servers.databases import Database, DatabaseServer, mariadb_server, postgres_server
 from tests.servers.programs import Missing
 from tests.servers.stores import Bucket, Container, azurite_server, minio_server
@@ -15,6 +16,8 @@ __all__ = [
     "DatabaseServer",
     "Missing",
     "azurite_server",
+    "datasette_server",
+    "json_server",
     "mariadb_server",
     "minio_server",
     "postgres_server",

@@ -11,11 +11,15 @@ import sys
 from tests.servers.programs import PROGRAMS, TOOLS, Missing, find, in_ci, installed
 
 AZURITE = "azurite@3.35.0"
+DATASETTE = "datasette==0.65.7"
+JSON_SERVER = "json-server@0.17.4"
 BY_HAND = {
     "postgres": "install PostgreSQL's server, or put micromamba on PATH",
     "mariadb": "install MariaDB's server (the package mariadb-server)",
     "minio": "put minio or micromamba on PATH",
     "azurite": "put npm or micromamba on PATH",
+    "datasette": "put datasette on PATH",
+    "json_server": "put npm or micromamba on PATH",
 }
 
 
@@ -62,6 +66,12 @@ def from_npm(server, package):
     run(npm, "install", "--prefix", TOOLS / server, *quiet, package, PATH=path)
 
 
+def from_pypi(server, package):
+    """In an environment of its own, so that its dependencies do not bind loadbook's."""
+    run(sys.executable, "-m", "venv", TOOLS / server)
+    run(TOOLS / server / "bin" / "python", "-m", "pip", "install", "--quiet", package)
+
+
 def main():
     ways = [
         ("postgres", lambda: from_debian("postgresql")),
@@ -69,6 +79,8 @@ def main():
         ("mariadb", lambda: from_debian("mariadb-server")),
         ("minio", lambda: from_conda_forge("minio", "minio-server")),
         ("azurite", lambda: from_npm("azurite", AZURITE)),
+        ("datasette", lambda: from_pypi("datasette", DATASETTE)),
+        ("json_server", lambda: from_npm("json_server", JSON_SERVER)),
     ]
     for server, install in ways:
         if not installed(server):

@@ -10,6 +10,8 @@ PROGRAMS = {
     "mariadb": ("mariadbd", "mariadb-install-db"),
     "minio": ("minio",),
     "azurite": ("azurite-blob", "node"),
+    "datasette": ("datasette",),
+    "json_server": ("json-server", "node"),
 }
 
 

@@ -75,9 +75,10 @@ class SharedBudgets:
     def _wait(self, line: _Line, limits: Limits, cancel: Cancel) -> tuple[int, float]:
         """The turn's id, and how long the limits held it up."""
         began = time.monotonic()
-        while not line.head.acquire(timeout=0.1):
+        ticket, waited = None, 0.0
+        while not line.head.acquire(timeout=_POLL_SECONDS):
             cancel.check()
-        ticket, waited = None, time.monotonic() - began
+            waited = time.monotonic() - began
         try:
             while True:
                 cancel.check()

@@ -5,7 +5,6 @@ import json
 import math
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -18,6 +17,7 @@ from loadbook.model.cancel import Cancel
 from loadbook.sources.rest.urls import Params
 from loadbook.sources.rest.wire import Answer
 from loadbook.spec.apis import ApiKeyAuth, Auth, BasicAuth, BearerAuth, OAuth2
+from loadbook.spec.values import Secret
 
 _EARLY_SECONDS = 60  # a token is renewed this long before it ends, or a quarter of its life
 
@@ -47,7 +47,7 @@ class Signer:
         self._lock = threading.Lock()
         self._current: Credentials | None = None
         self._refresh_token: str | None = None  # the server's newer one
-        self._derived: deque[str] = deque(maxlen=100)  # secrets that the store has never seen
+        self._derived: list[str] = []  # secrets that the store has never seen
 
     @property
     def renews(self) -> bool:
@@ -70,6 +70,13 @@ class Signer:
         """Only the first of the threads that were refused the same token causes a new one."""
         if self._current is credentials:
             self._current = None
+
+    def header(self, value: str | Secret) -> str:
+        """A server may quote the token of `Bearer TOKEN` by itself."""
+        text = self._secrets.reveal(value).strip()
+        if isinstance(value, Secret) and " " in text:
+            self._derived.append(text.partition(" ")[2])
+        return text
 
     def redact(self, text: str) -> str:
         for secret in list(self._derived):

@@ -14,6 +14,7 @@ from loadbook.sources.json.values import find
 from loadbook.sources.rest import urls
 from loadbook.sources.rest.client import Client, Errand
 from loadbook.sources.rest.wire import Answer
+from loadbook.spec.endpoints import Endpoint
 from loadbook.spec.jobs import Load
 
 # Only as much as proposing keys and a watermark needs: a load's types come from its rows.
@@ -41,17 +42,24 @@ class Resource:
         """Raise if the resource cannot be asked what the spec would ask."""
         assert load.endpoint is not None
         since, path = load.endpoint.since, self.table.table
-        finders = {}
-        if since and since.finder:
-            finders[since.finder] = [*since.param, *filter(None, [since.until])]
-        elif not (since and since.param) and not load.endpoint.parent:
+        known = [*(column.name for column in self.table.columns), *load.endpoint.placeholders]
+        for name in (*load.keys, *load.dedupe_keys, *load.watermark) if self.table.columns else ():
+            if not any(f"{name}_".startswith(f"{one}_") for one in known):  # or it lies inside one
+                raise LoadbookError(f"{path} has no column {name!r}. {suggest(name, known)}")
+        if not (since and since.param) and not load.endpoint.parent:
             for name in self.unqueryable.intersection(load.watermark):
                 raise LoadbookError(
                     f"{path} cannot be filtered by {name!r}. Send the watermark through a finder: "
                     f"`since: {{finder: NAME, param: VARIABLE}}`. {suggest('', self.finders)}"
                 )
-        if load.endpoint.finder:
-            name, _, variables = load.endpoint.finder.partition(";")
+        self._check_finders(load.endpoint)
+
+    def _check_finders(self, endpoint: Endpoint) -> None:
+        since, path, finders = endpoint.since, self.table.table, {}
+        if since and since.finder:
+            finders[since.finder] = [*since.param, *filter(None, [since.until])]
+        if endpoint.finder:
+            name, _, variables = endpoint.finder.partition(";")
             finders[name] = [pair.partition("=")[0] for pair in variables.split(",") if pair]
         for name, sent in finders.items() if self.finders else ():
             if name not in self.finders:

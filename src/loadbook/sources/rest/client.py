@@ -20,7 +20,7 @@ from loadbook.model.counts import Traffic
 from loadbook.sources.json.values import loads
 from loadbook.sources.rest import urls
 from loadbook.sources.rest.auth import Credentials, Signer, TokenRefused
-from loadbook.sources.rest.wire import Answer, Dropped, Wire
+from loadbook.sources.rest.wire import Answer, Dropped, Unconnected, Wire
 from loadbook.spec.apis import OAuth2, parse_rate
 from loadbook.spec.connections import RestConnection
 
@@ -78,7 +78,7 @@ class Client:
         self._auth = connection.auth
         self._budgets = access.budgets
         self._signer = Signer(connection.auth, access.secrets)
-        own = {name: access.secrets.reveal(v).strip() for name, v in connection.headers.items()}
+        own = {name: self._signer.header(v) for name, v in connection.headers.items()}
         self._headers = {name.lower(): value for name, value in {**headers, **own}.items()}
         self._wire = Wire(self.base, self.limits.longest_request)
         logging.getLogger("httpx").addFilter(self._redact_log)
@@ -112,9 +112,11 @@ class Client:
     def _persist(self, once: Callable[[], Result], errand: Errand) -> Result:
         mishaps = throttles = 0
         while True:
+            unreached = False
             try:
                 return once()
             except Dropped as error:
+                unreached = isinstance(error, Unconnected)
                 what, answer = self._signer.redact(str(error)), None
             except _Status as error:
                 what, answer = self._said(error.answer, errand), error.answer
@@ -131,7 +133,7 @@ class Client:
                 )
             if throttles > THROTTLED_RETRIES or mishaps > RETRIES:
                 fix = "Lower the connection's `rate_limit`" if throttled else "Check the API"
-                raise (PassingError if answer else Unreachable)(
+                raise (Unreachable if unreached else PassingError)(
                     f"{self._where(errand)} failed {throttles + mishaps} times, the last with "
                     f"{what}. Nothing was committed. {fix}, and run again."
                 )

@@ -61,6 +61,7 @@ class Fetching:
         ]
         cap, clock = self._cap(found, table, slices)
         spares = self._family is not None and self._spares_parents
+        limits_deletes = ask.load.start_at or ask.load.deleted_flag or ask.load.deletes_every
         return Delivery(
             table,
             Reading(slices, cap, clock, one_snapshot=False, warnings=warnings),
@@ -69,7 +70,7 @@ class Fetching:
             # An edited row may move from a window not yet read into one that has been.
             certain=found.certain and len(questions.spans(everything=True)) == 1,
             spared=self._family.unchanged if self._family and spares else None,
-            unfiltered=not questions.can_filter and ask.load.start_at is None,
+            unfiltered=not (questions.can_filter or limits_deletes),
         )
 
     @property
@@ -99,8 +100,7 @@ class Fetching:
         questions = self._questions
         if questions.low is None or not questions.may_miss_undated:
             return False
-        first_load = not self._memory.columns  # which has not seen the whole endpoint
-        return (questions.expects_undated or first_load) and not found.rows["undated_in_filter"]
+        return questions.expects_undated and not found.rows["undated_in_filter"]
 
     def _orders(self) -> Iterator[Order]:
         """A new or changed parent's rows may be of any age, so all of them are asked for."""

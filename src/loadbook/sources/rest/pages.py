@@ -35,6 +35,7 @@ class Envelope:
     records: str | None
     paging: Paging
     is_column: Callable[[str], bool] | None = None  # the other fields of a record are packaging
+    must_count: bool = True  # a style's own `total` may be absent
 
     def open(self, document: Any, answer: Answer, label: str, *, first: bool) -> Page:
         more, total = self._more(document), self._total(document, answer)
@@ -100,7 +101,7 @@ class Envelope:
         paging = self.paging
         known = [path for path, value in paths(document) if not isinstance(value, list | dict)]
         missing = []
-        if paging.total and total is None and not paging.estimate:
+        if paging.total and total is None and self.must_count:
             missing.append(("total", paging.total))
         if paging.more and find(document, paging.more) is MISSING:
             missing.append(("more", paging.more))

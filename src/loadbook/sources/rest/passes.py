@@ -1,13 +1,13 @@
 """The completeness rule: read one part of an endpoint again until nothing can be missing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
 from loadbook.errors import LoadbookError, PassingError
 from loadbook.sources.json.values import Record
 from loadbook.sources.rest.pages import Page
-from loadbook.sources.rest.paging import Walk
+from loadbook.sources.rest.paging import Stuck, Walk
 from loadbook.sources.rest.pool import Pool, Pulled
 
 FRUITLESS_PASSES = 3
@@ -40,6 +40,7 @@ class _Pass:
     keyless: int = 0
     keyless_repeats: int = 0
     fresh: bool = False  # it met a row that was written during the read
+    stuck: Stuck | None = None
     totals: set[int] = field(default_factory=set)  # the lowest and the highest
 
 
@@ -92,7 +93,7 @@ class Part:
                 checking = True
             else:
                 return verdict
-        raise self._incomplete(number, have, seen)
+        raise seen.stuck or self._incomplete(number, have, seen)
 
     def _is_exact(self, seen: _Pass) -> bool:
         """A total that the rows themselves exceed is no count of them."""
@@ -106,7 +107,7 @@ class Part:
             if largest and (walk.size or walk.paging.type in ("offset", "page")):
                 share = 1 - (number - 1) * _GOLDEN % 1 / 2
                 walk = replace(walk, size=max(1, round(largest * share)))
-        for page in walk.pages():
+        for page in _until_stuck(walk, seen):
             news = self._take(page, number, seen)
             if (idle := 0 if news else idle + 1) >= MAX_IDLE_PAGES:
                 raise LoadbookError(
@@ -152,3 +153,13 @@ class Part:
             f"The read is incomplete: in {passes} passes, {self.walk.label} gave {what}. Nothing "
             f"was committed. {fix}"
         )
+
+
+def _until_stuck(walk: Walk, seen: _Pass) -> Iterator[Page]:
+    """A page may repeat by an accident of order. With keys and a total, more passes will tell."""
+    try:
+        yield from walk.pages()
+    except Stuck as stuck:
+        if seen.keyless or not seen.totals or walk.paging.estimate or seen.rows >= min(seen.totals):
+            raise
+        seen.stuck = stuck

@@ -55,7 +55,7 @@ class Style:
         if "total" in own:
             usual.pop("estimate", None)
         paging = Paging.model_construct(**{**usual, **own, "type": kind})
-        return Envelope(endpoint.records or self.records, paging, self.is_column)
+        return Envelope(endpoint.records or self.records, paging, self.is_column, "total" in own)
 
     def is_column(self, name: str) -> bool:
         return True
@@ -156,11 +156,7 @@ class OData(_Expressive):
         if paging and paging.size and not paging.type:  # beside links, $top would end the read
             by_offset = paging.model_copy(update={"type": "offset"})
             endpoint = endpoint.model_copy(update={"paging": by_offset})
-        found = super().envelope(endpoint)
-        if endpoint.params.get("$count") != ("false",):
-            return found
-        uncounted = found.paging.model_copy(update={"total": None})
-        return Envelope(found.records, uncounted, found.is_column)
+        return super().envelope(endpoint)
 
     def is_column(self, name: str) -> bool:
         return "@" not in name

@@ -27,6 +27,10 @@ class Dropped(Exception):
     """No whole answer came. The same request may get one."""
 
 
+class Unconnected(Dropped):
+    """The server was not even reached."""
+
+
 @dataclass(frozen=True)
 class Answer:
     url: httpx.URL
@@ -122,7 +126,8 @@ class Wire:
                     f"The certificate of {url.host} is not trusted ({error}). If your organisation "
                     "signs its own, name the signer's file in the variable SSL_CERT_FILE."
                 ) from None
-            raise Dropped(str(error) or type(error).__name__) from None
+            kind = Unconnected if isinstance(error, httpx.ConnectError) else Dropped
+            raise kind(str(error) or type(error).__name__) from None
         links = (link for link in response.links.values() if "next" in link.get("rel", "").split())
         link = next((link["url"] for link in links), None)
         charset = response.charset_encoding
