@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from loadbook.compare.matching import Difference, Matching
+from loadbook.compare.stamps import text_order
 from loadbook.compare.workspace import Workspace, listed, positional, same
 from loadbook.model.counts import Counts
 from loadbook.model.target import DELETED_AT, PLACE, VALID_TO, Ends, Scope
@@ -80,7 +81,13 @@ class _Merge:
 
     def _stamp(self, table: str) -> str:
         columns = listed(self.space.aliases(self.matching.watermark), table)
-        return f"coalesce({columns or 'NULL::INTEGER'})"
+        return f"{self.order}(coalesce({columns or 'NULL::INTEGER'}))"
+
+    @cached_property
+    def order(self) -> str:
+        """The function, if any, through which stamps are compared."""
+        kinds = {self.space.schema.field(name).type for name in self.matching.watermark}
+        return text_order(self.space) if kinds == {pa.string()} else ""
 
     def _scope(self, rows: str) -> Scope:
         if self.space.count(rows) > _MOST_KEYS_IN_SCOPE:
@@ -113,7 +120,8 @@ class _Merge:
         if matching.settled is not None:
             self.space.db.register("settled", pa.table({"stamp": pa.repeat(matching.settled, 1)}))
             below = f"coalesce({self._stamp('n')} < h.newest, {matching.versions_in_source})"
-            older = f"coalesce(h.newest <= (FROM settled) AND {below}, false)"
+            settled = f"(SELECT {self.order}(stamp) FROM settled)"
+            older = f"coalesce(h.newest <= {settled} AND {below}, false)"
         newest = f"QUALIFY row_number() OVER (PARTITION BY {keys} ORDER BY seq DESC NULLS LAST) = 1"
         self.space.run(f"""
             CREATE TABLE fates AS

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from loadbook.compare.matching import Matching
+from loadbook.compare.stamps import text_order
 from loadbook.compare.workspace import Workspace, listed, same
 from loadbook.errors import LoadbookError
 
@@ -18,7 +19,9 @@ class Repeats:
 def settle_repeats(space: Workspace, matching: Matching, *, keep_versions: bool) -> Repeats:
     """Make `fresh`: the rows read, less duplicates and, unless kept, superseded versions."""
     narrow = dict.fromkeys((*matching.keys, *matching.dedupe_keys, *matching.watermark))
-    columns = listed(["id", "seq", "flagged", *space.aliases(narrow)])
+    is_text = bool(narrow) and space.db.sql("SELECT seq FROM incoming").types == ["VARCHAR"]
+    seq = f"{text_order(space)}(seq)" if is_text else "seq"
+    columns = listed(["id", f"{seq} AS seq", "flagged", *space.aliases(narrow)])
     space.run(f"CREATE TABLE fresh AS SELECT {columns} FROM incoming")
     dropped, had_versions = 0, False
     for keys in dict.fromkeys(keys for keys in (matching.dedupe_keys, matching.keys) if keys):

@@ -1,6 +1,6 @@
 """Decide, from the spec and the receipt, what a load reads and writes. Does no I/O."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import pyarrow as pa
@@ -15,6 +15,7 @@ from loadbook.patterns import decide
 from loadbook.shaping.columns import column_problems
 from loadbook.shaping.layout import Layout, lay_out
 from loadbook.shaping.rules import Surroundings
+from loadbook.sources.sql.types import LONG_NUMBER
 from loadbook.spec.connections import Connection
 from loadbook.spec.jobs import Load
 
@@ -137,7 +138,8 @@ def set_course(start: Start, table: Description) -> Course:
     if load.watermark:
         types = {column.name: column.type for column in table.columns}
         known = (types[name] for name in load.watermark if types[name] != pa.null())
-        cursor = start.cursor(next(known, pa.string()))
+        rules = {column.rule for column in table.columns if column.name in load.watermark}
+        cursor = replace(start.cursor(next(known, pa.string())), long_number=rules == {LONG_NUMBER})
     if cursor and decision.by_watermark:
         if any(types[name] != pa.null() for name in load.watermark):
             cursor.check()
@@ -174,4 +176,4 @@ def _since(load: Load, cursor: Cursor, mark: Mark | None) -> Bound | None:
     since = cursor.since(mark.value) if mark else None
     if since is None or start is None:
         return start if since is None else since
-    return max(Mark(since), Mark(start)).value if load.lookback else since
+    return cursor.later(since, start) if load.lookback else since

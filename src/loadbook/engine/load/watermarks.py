@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
-from decimal import Decimal
+from decimal import MAX_PREC, Context, Decimal
 from zoneinfo import ZoneInfo
 
 import pyarrow as pa
@@ -43,6 +43,7 @@ class Cursor:
     type: pa.DataType
     zone: str | None
     lookback: int | timedelta | None
+    long_number: bool = False  # it arrives as text, but the source orders it as a number
 
     @property
     def kind(self) -> WatermarkKind:
@@ -118,6 +119,11 @@ class Cursor:
             return marks[0] if marks else old
         return max([*marks, old] if old else marks, default=None)
 
+    def later(self, one: Bound, other: Bound) -> Bound:
+        if self.long_number and all(_as_number(str(n)).is_finite() for n in (one, other)):
+            return max(one, other, key=lambda number: _as_number(str(number)))
+        return max(Mark(one), Mark(other)).value
+
     def settled(self, value: Bound) -> Bound | None:
         """Up to where stamps tell which version is newer. Around a clock change, local ones lie."""
         if isinstance(value, str):
@@ -140,6 +146,9 @@ class Cursor:
         if not back:
             return value
         try:
+            if isinstance(back, int) and isinstance(value, str) and self.long_number:
+                number = Context(prec=MAX_PREC, traps=[]).subtract(_as_number(value), back)
+                return format(number, "f") if number.is_finite() else None
             if isinstance(back, int) and isinstance(value, int | Decimal):
                 return value - back if self.scalar(value - back).is_valid else None
             if isinstance(back, timedelta) and isinstance(value, datetime):
@@ -155,7 +164,8 @@ class Cursor:
     def check(self) -> None:
         """Whether text holds times shows only in its values."""
         suits = {"number": int, "binary": type(None)}.get(self.kind, timedelta)
-        if self.lookback and not isinstance(self.lookback, suits):
+        numeric = self.long_number and isinstance(self.lookback, int)
+        if self.lookback and not (numeric or isinstance(self.lookback, suits)):
             raise self._unsuitable_lookback()
 
     def _unsuitable_lookback(self) -> LoadbookError:
@@ -173,6 +183,11 @@ def type_of(watermark: Watermark) -> pa.DataType:
     scale = max(-int(Decimal(watermark.text).as_tuple().exponent), 0)
     small = not scale and abs(Decimal(watermark.text)) < 2**63
     return pa.int64() if small else pa.decimal128(38, min(scale, 38))
+
+
+def _as_number(text: str) -> Decimal:
+    """NaN for text that is no number, which SQLite lets any column hold."""
+    return Context(prec=MAX_PREC, traps=[]).create_decimal(text)
 
 
 def _text_as_moment(value: Bound) -> datetime | None:
