@@ -62,11 +62,14 @@ class Connections:
             secrets=self._secrets,
             settings=self._specs.settings,
             scratch=self._folder / ".loadbook" / "scratch",
-            parent=parent and (parent, self.target(parent.target)),
+            parent=(parent, self.target(parent.target)) if parent else None,
         )
 
     def close(self) -> None:
-        opened: list[tuple[str, Source | Target]] = [*self._sources.items(), *self._targets.items()]
+        opened: list[tuple[str, Source | Feed | Target]] = [
+            *self._sources.items(),
+            *self._targets.items(),
+        ]
         self._sources, self._targets = {}, {}
         for name, connection in opened:
             try:

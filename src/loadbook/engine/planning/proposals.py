@@ -54,7 +54,7 @@ def propose(table: Description, name: str) -> Proposal:
         note = f"{usable[0].name} could be its watermark, but it has no key to merge on"
     elif stamps and not usable:
         note = f"{stamps[0].name} could be its watermark, but its type is not a time"
-    watermark = (usable[0].name,) if usable and keys else ()
+    watermark: tuple[str, ...] = (usable[0].name,) if usable and keys else ()
     if keys and table.is_endpoint:
         watermark = watermark or _audit_dates(table)
     reads = "endpoint" if table.is_endpoint else "table"

@@ -70,7 +70,8 @@ class Family:
         if position and newest and (followed := datetime.fromisoformat(position)) <= newest:
             later = pc.greater(latest[_LATEST], pa.scalar(followed, latest[_LATEST].type))
             changed, unchanged = keys.filter(later), keys.filter(pc.invert(later))
-        return cls(changed, unchanged, newest and newest.isoformat(), len(every) - len(named))
+        position = newest.isoformat() if newest else None
+        return cls(changed, unchanged, position, len(every) - len(named))
 
 
 def each_parent(keys: pa.Table) -> Iterator[Parent]:

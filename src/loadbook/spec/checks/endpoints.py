@@ -33,7 +33,9 @@ def check_endpoints(
 def with_finder_filled(load: Load, jobs: Mapping[str, Draft[Load]]) -> Load:
     """A child's finder with no variables takes its parent's keys."""
     endpoint = load.endpoint
-    if not endpoint or not _has_bare_finder(endpoint) or endpoint.parent not in jobs:
+    if not (
+        endpoint and endpoint.parent and endpoint.parent in jobs and _has_bare_finder(endpoint)
+    ):
         return load
     variables = ",".join(f"{key}={{{key}}}" for key in jobs[endpoint.parent].spec.keys)
     filled = endpoint.model_copy(update={"finder": f"{endpoint.finder};{variables}"})
