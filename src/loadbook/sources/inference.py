@@ -14,6 +14,7 @@ from loadbook.shaping.types import cast_type, type_name, widest
 from loadbook.spec.type_names import MAX_DECIMAL_DIGITS
 
 UNKNOWN = pa.null()
+TIMES = frozenset({"date", "zoneless", "instant"})
 
 _WHOLE = r"(0|[1-9]\d*)"
 _DAY = r"\d{4}-[01]\d-[0-3]\d"
@@ -79,6 +80,11 @@ def examine(values: pa.Array) -> Evidence:
             found |= _measured(form, rest.filter(matches))
             rest = rest.filter(pc.invert(matches))
     return found | TEXT if len(rest) else found
+
+
+def is_plain_text(values: pa.Array) -> pa.Array:
+    """Which values have the form of no other type."""
+    return pc.invert(pc.match_substring_regex(values, f"^({'|'.join(_FORMS.values())})$"))
 
 
 def choose(found: Evidence, known: pa.DataType = UNKNOWN) -> pa.DataType:

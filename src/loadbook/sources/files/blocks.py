@@ -32,7 +32,7 @@ class Facts:
     detected: Mapping[str, str | int]  # under the names of `format`
     unnamed: frozenset[str] = frozenset()  # left out while they hold no value
     declared: Mapping[str, Column] = field(default_factory=dict)  # where the file has types
-    texts: frozenset[str] = frozenset()  # `exact` columns that are text, whatever they look like
+    texts: frozenset[str] = frozenset()  # JSON's strings: dates, or else text
     warnings: tuple[str, ...] = ()
 
 

@@ -29,7 +29,6 @@ class Document:
     facts: Facts
     spooled: Sequence[SpoolSlice]
     numbers: frozenset[str]
-    cast: frozenset[str]  # their strings are read as a CSV file's would be
 
     def blocks(self) -> Iterator[Block]:
         for batch in (batch for piece in self.spooled for batch in piece.batches()):
@@ -48,7 +47,7 @@ class Document:
 
             exact = {name: batch.column(name) for name in self.facts.names}
             exact |= {name: pc.replace_substring(exact[name], "E", "e") for name in self.numbers}
-            written = {name: exact.pop(name) for name in self.cast}
+            written = {name: exact.pop(name) for name in self.facts.texts}
             yield Block(batch.num_rows, locate, written, exact, unreadable=unreadable)
 
     def _where(self, line: str) -> str:
@@ -78,11 +77,21 @@ def open_document(
         for column in columns
         if spooled and spooled[0].fields[column.name] and column.name not in _OURS
     ]
+    if not own and (bad := _first_bad_line(spooled)):
+        raise LoadbookError(
+            f"{label}, line {bad[_LINE]} cannot be read: {bad[_WHY]}. Nor can any other line. "
+            "Check `format`, or have the file sent again."
+        )
     names.update({column.keys: column.name for column in own})
     texts = frozenset(column.name for column in own if column.type == pa.string())
     numbers = frozenset(c.name for c in own if re.match("double|decimal", str(c.type)))
     facts = Facts(label, tuple(column.name for column in own), detected, texts=texts)
-    return Document(facts, spooled, numbers, texts & frozenset(load.cast))
+    return Document(facts, spooled, numbers)
+
+
+def _first_bad_line(spooled: Sequence[SpoolSlice]) -> dict[str, str] | None:
+    batches = (batch for piece in spooled for batch in piece.batches())
+    return next((row for batch in batches for row in batch.to_pylist() if row.get(_WHY)), None)
 
 
 def _records(found: Iterator[tuple[int, Any]], cancel: Cancel) -> Iterator[Record]:

@@ -23,7 +23,7 @@ _SAMPLE_BYTES = 64 << 10
 # inside a word, or a capital with an accent after a small letter.
 _GARBLED = re.compile(
     r"[À-ÿ]{4}|[a-z][À-ÖØ-ÞŠŽŒŸ]|[A-Za-z][†‡ˆ˜ƒ‚„‰¢£¤¥¦§¨¬¯±¶¸¹³¼½¾¿÷”][a-z]|[£¥¦¨¬¯¸¼½¾][À-ÿ]"  # noqa: RUF001
-    r"|[^\x00-\x7f]{5}"
+    r"|Ÿ[a-z]|[^\x00-\x7f]{5}"
 )
 _SURE_COHERENCE = 0.4
 

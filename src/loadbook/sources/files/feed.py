@@ -76,7 +76,7 @@ class FileFeed:
         thorough = memory.pop(_SECOND_TRY, None) is not None or ask.keys_only
         owed = gathering.owed()
         before = columns.from_memory(memory.get("columns", ()))
-        warnings, complete = notes.waiting(gathering.waiting), not gathering.waiting
+        warnings, complete = [*map(shown, notes.waiting(gathering.waiting))], not gathering.waiting
         if not gathering.entries and complete:
             warnings += self._no_match(ask, knows_columns=bool(before))
         paths = owed.paths if owed.news else ()
@@ -91,7 +91,7 @@ class FileFeed:
             nothing = Reading((), complete=complete, warnings=tuple(warnings))
             return Delivery(None, nothing, memory or None, follows_watermark=False)
         warnings += notes.briefly(one for _, sheet in sheets for one in sheet.facts.warnings)
-        warnings += notes.respelt(table, before)
+        warnings += notes.briefly((*notes.strays(table), *notes.respelt(table, before)))
         digests = {path: list(known[:2]) for path, known in gathering.present.items()}
         pieces = table.pieces(self._place, memory | {_SECOND_TRY: digests})
         learnt = before | {name: one.remembered for name, one in table.columns.items()}

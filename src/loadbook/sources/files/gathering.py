@@ -15,7 +15,7 @@ from loadbook.sources.files.globs import Glob
 from loadbook.sources.files.manifest import Known, Manifest, Owed, owed_in_addition, owed_in_all
 from loadbook.sources.files.opening import Opener
 from loadbook.sources.files.places import Entry, Place, matching
-from loadbook.sources.files.unpack import Part, Unpacker, content_digest
+from loadbook.sources.files.unpack import EMPTY, Part, Unpacker, content_digest
 
 
 @dataclass
@@ -55,6 +55,9 @@ class Gathering:
             if entry.is_table:
                 self.sheets[entry.path] = [open_delta(self.place, entry.path)]
                 return
+            known = self.before.files.get(entry.path)
+            if not entry.size and known and known.loaded and known.digest != EMPTY:
+                raise Unfinished("it is empty")  # what a failed export leaves is no correction
             may_grow = entry.is_recent
             self.sheets[entry.path] = [
                 sheet

@@ -10,7 +10,9 @@ _TEMPORARY = re.compile(
     r"(\.(part|partial|filepart|tmp|temp|crdownload|download|uploading|inprogress|_copying_))+$",
     re.IGNORECASE,
 )
-_BY_PRODUCTS = re.compile(r"\..*|~\$.*|.*~|_SUCCESS|_(started|committed)_\d+|_(common_)?metadata")
+_BY_PRODUCTS = re.compile(
+    r"\.[^.].*|~\$.*|.*~|_SUCCESS|_(started|committed)_\d+|_(common_)?metadata"
+)
 _SYSTEM_NAMES = {"__MACOSX", "_temporary", "Thumbs.db", "desktop.ini"}
 
 

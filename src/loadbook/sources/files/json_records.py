@@ -16,6 +16,7 @@ WHOLE = "."  # as `records`: each document is one record
 _SPACE = re.compile(r"[\s\x1e]*")
 _BAD_BYTES = re.compile("[\udc80-\udcff]")
 _USUAL_LISTS = {"data", "items", "records", "results", "rows", "value", "values"}
+_READ_SIZE = MB
 _TOKEN_ROOM = 8  # an error this near the end of what has been read may be for want of the rest
 
 
@@ -29,10 +30,12 @@ def open_text(path: Path) -> TextIO:
     return path.open(encoding="utf-8-sig", errors="surrogateescape")
 
 
-def is_lines(path: Path) -> bool:
+def is_lines(path: Path, *, named_so: bool) -> bool:
     """Whether one of the first two lines is a whole object, and not the only one."""
     with open_text(path) as file:
         lines = [line for line in file.read(MB).split("\n") if line.strip()][:2]
+    if named_so:  # unless it is a list, or an object laid out over several lines
+        return not (lines and re.fullmatch(r"\s*(\[.*|\{\s*)", lines[0]))
     starts_well = len(lines) == 2 and lines[0].lstrip().startswith("{") and len(lines[0]) > 2
     whole = (not isinstance(_parsed(line), BadLine) for line in lines if line.startswith("{"))
     return starts_well and any(whole)
@@ -190,7 +193,7 @@ class _Cursor:
         held = len(self._text) - self._at
         if held > MAX_ROW_BYTES:
             raise _too_long(self._label, self._line)
-        if not (more := self._file.read(max(MB, held))):
+        if not (more := self._file.read(max(_READ_SIZE, held))):
             return False
         self._text, self._at = self._text[self._at :] + more, 0
         if bad := _BAD_BYTES.search(self._text):

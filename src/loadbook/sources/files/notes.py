@@ -60,6 +60,21 @@ def detected(table: Tabled) -> Iterator[str]:
             yield f"Read {words}: {listed(names)}."
 
 
+def strays(table: Tabled) -> Iterator[str]:
+    """Why a column that looks like numbers or dates has become text."""
+    for name, decided in table.columns.items():
+        found = (one.seen[name].stray for one in table.surveys if name in one.seen)
+        if (
+            decided.is_new
+            and name not in table.load.mask
+            and (stray := next(filter(None, found), None))
+        ):
+            yield (
+                f"{name!r} is loaded as text, since {stray.where} holds {stray.value[:40]!r}. For "
+                "another type, `cast` it, and list what means null under `format: {nulls: [...]}`."
+            )
+
+
 def respelt(table: Tabled, before: Mapping[str, Remembered]) -> Iterator[str]:
     for name, decided in table.columns.items():
         earlier = before.get(name, Remembered()).choices

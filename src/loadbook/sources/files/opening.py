@@ -81,7 +81,7 @@ class Opener:
                 raise Unfinished("its last row breaks off")
             return [table] if table else []
         detected: dict[str, str | int] = {"type": "jsonl", "encoding": encoding}
-        if not given.records and (kind == "jsonl" or json_records.is_lines(path)):
+        if not given.records and json_records.is_lines(path, named_so=kind == "jsonl"):
             found = json_records.lines_of(path, label, may_grow=may_grow)
         else:
             records = given.records or json_records.find_records(

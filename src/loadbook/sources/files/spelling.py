@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from loadbook.sources.files import dates, numbers
 from loadbook.sources.files.blocks import Locate
 from loadbook.sources.files.numbers import COMMA, POINT
-from loadbook.sources.inference import Evidence, examine
+from loadbook.sources.inference import Evidence, examine, is_plain_text
 from loadbook.spec.type_names import MAX_DECIMAL_DIGITS
 
 # What a file may leave in doubt, by the setting that tells, and the answers to each.
@@ -43,6 +43,7 @@ class Sighting:
     proven: frozenset[str] = frozenset()  # choices without which some value makes no sense
     usual: frozenset[str] = frozenset()  # choices that custom suggests
     doubts: Mapping[str, Doubt] = field(default_factory=dict)  # a value with two readings
+    stray: Doubt | None = None  # a word among what are mostly numbers or dates
 
     def __or__(self, other: "Sighting") -> "Sighting":
         return Sighting(
@@ -51,6 +52,7 @@ class Sighting:
             self.proven | other.proven,
             self.usual | other.usual,
             {**other.doubts, **self.doubts},
+            self.stray or other.stray,
         )
 
     def evidence(self, mark: str | None) -> Evidence:
@@ -73,9 +75,9 @@ def tidied(values: pa.Array, nulls: Sequence[str]) -> pa.Array:
     return without(pc.utf8_trim_whitespace(values), (*_NULLS, *nulls))
 
 
-def sight(tidy: pa.Array, locate: Locate, order: str | None) -> Sighting:
+def sight(tidy: pa.Array, locate: Locate, order: str | None, typed_cells: int = 0) -> Sighting:
     """`order` is that of dates, if the spec gives it."""
-    values = tidy.unique().drop_null()
+    values = distinct = tidy.unique().drop_null()
     plain = examine(values)
     if not plain.forms & {"text", "decimal", "exponent"}:
         return Sighting(plain, plain)
@@ -90,15 +92,23 @@ def sight(tidy: pa.Array, locate: Locate, order: str | None) -> Sighting:
     proven |= {m for m, fits in ((POINT, point), (COMMA, comma)) if fits.true_count > len(both)}
     if len(open_to_both := both.filter(pc.match_substring_regex(both, "[.,]"))):
         doubts["decimal"] = open_to_both[0].as_py()
+    words = pc.and_not(
+        is_plain_text(values), pc.or_(pc.or_(point, comma), pc.ascii_is_decimal(values))
+    )
+    stray = None
+    if 0 < words.true_count * 2 <= len(values) + typed_cells:
+        stray = distinct.filter(words)[0].as_py()
+
+    def found(value: str) -> Doubt:
+        return Doubt(value, locate([tidy.index(value).as_py()])[0])
+
     return Sighting(
         examine(numbers.respelled(values, POINT)),
         examine(numbers.respelled(values, COMMA)),
         proven,
         usual,
-        {
-            setting: Doubt(value, locate([tidy.index(value).as_py()])[0])
-            for setting, value in doubts.items()
-        },
+        {setting: found(value) for setting, value in doubts.items()},
+        found(stray) if stray else None,
     )
 
 

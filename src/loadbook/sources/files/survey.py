@@ -9,8 +9,15 @@ from loadbook.model.cancel import Cancel
 from loadbook.sources.files.blocks import Block, Sheet
 from loadbook.sources.files.delimited import Delimited
 from loadbook.sources.files.numbers import COMMA, POINT
-from loadbook.sources.files.spelling import Sighting, is_fractional, quickly, sight, tidied
-from loadbook.sources.inference import TEXT, UNKNOWN, choose, examine
+from loadbook.sources.files.spelling import (
+    Sighting,
+    is_fractional,
+    is_number,
+    quickly,
+    sight,
+    tidied,
+)
+from loadbook.sources.inference import TEXT, TIMES, UNKNOWN, choose, examine
 from loadbook.spec.formats import Format
 
 SAMPLE_BLOCKS = 2
@@ -34,6 +41,7 @@ class Survey:
         self.rows, self.sampled = 0, False
         self.seen = {name: Sighting() for name in self.names.values()}
         if facts.declared:
+            self._look_at_floats(cancel)
             return
         for number, block in enumerate(self.sheet.blocks()):
             cancel.check()
@@ -43,11 +51,26 @@ class Survey:
             self.rows += block.count
             for own, name in self.names.items():
                 self._add(block, own, name)
-        if facts.detected.get("delimiter") == COMMA:
-            # Who separates values with commas and writes 1.234 means a fraction.
+        if facts.detected.get("delimiter") == COMMA or facts.texts:
+            # Who writes JSON or separates values with commas, and writes 1.234 means a fraction.
             for name, seen in self.seen.items():
                 if POINT in seen.doubts.get("decimal", ("",))[0]:
                     self.seen[name] = replace(seen, usual=seen.usual | {POINT})
+
+    def _look_at_floats(self, cancel: Cancel) -> None:
+        """Where exact numbers are held, only their values tell which type holds them too."""
+        floats = {
+            own: name
+            for own, name in self.names.items()
+            if pa.types.is_floating(self.sheet.facts.declared[own].type)
+            and is_number(held := self.settled.get(name, UNKNOWN))
+            and not pa.types.is_floating(held)
+        }
+        for block in self.sheet.blocks() if floats else ():
+            cancel.check()
+            for own, name in floats.items():
+                found = examine(block.typed[own].cast(pa.string()))
+                self.seen[name] |= Sighting(found, found)
 
     def _add(self, block: Block, own: str, name: str) -> None:
         seen, kind = self.seen[name], self.settled.get(name, UNKNOWN)
@@ -58,10 +81,14 @@ class Survey:
             return
         if exact is not None:
             found = examine(exact)
-            found |= TEXT if own in self.sheet.facts.texts else found
             seen |= Sighting(found, found)
         if written is not None and not _tells_nothing_new(written, seen):
-            seen |= sight(tidied(written, self.given.nulls), block.locate, self.given.dates)
+            typed_cells = 0 if exact is None else len(exact) - exact.null_count
+            tidy = tidied(written, self.given.nulls)
+            seen |= sight(tidy, block.locate, self.given.dates, typed_cells)
+        if written is not None and own in self.sheet.facts.texts:
+            forms = seen.with_point.forms
+            seen |= Sighting() if forms and forms <= TIMES else Sighting(TEXT, TEXT)
         self.seen[name] = seen
 
 

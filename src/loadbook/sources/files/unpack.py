@@ -26,6 +26,7 @@ TYPES_BY_SUFFIX = {
 }
 _GZIP, ZIP = b"\x1f\x8b", (b"PK\x03\x04", b"PK\x05\x06")
 _TAR = (b"ustar\0", b"ustar ")
+EMPTY = hashlib.sha256().hexdigest()[:32]
 _WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
 _ABOUT_THE_DATA = re.compile(r"read.?me|licen[cs]e|manifest|checksums?", re.IGNORECASE)
 _OTHER_ARCHIVES = {

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,10 @@ from loadbook.spec.formats import Format
 
 _BLOCK_CELLS = 200_000
 _EXACT_WHOLE = 2**53
+_SHEET_PART = re.compile(r"xl/worksheets/[^/]+\.xml")
+_NO_VALUE = re.compile(
+    rb'<c r="(\w+)"(?:[^>]* t="e"|(?: s="\d+")?><f>[^<]*</f>(?:<v ?/>|<v></v>|</c>))'
+)
 _LAST_CELL = re.compile(rb'<(?:\w+:)?dimension ref="\w+:([A-Z]{1,3})(\d+)"')
 
 Cells = Sequence[Any]
@@ -65,6 +70,7 @@ def open_workbook(
     try:
         with part.path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
             names, warnings = _sheet_names(book, part.label, given.sheet, remembered)
+            warnings += _lost_cells(part)
             sheets = []
             for name in names:
                 rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
@@ -89,7 +95,7 @@ def _check_size(part: Part) -> None:
     with zipfile.ZipFile(part.path) as archive:
         too_large = sum(member.file_size for member in archive.infolist()) > MAX_WORKBOOK_BYTES
         for name in archive.namelist():
-            if name.startswith("xl/worksheets/") and name.endswith(".xml") and not too_large:
+            if _SHEET_PART.fullmatch(name) and not too_large:
                 with archive.open(name) as sheet:
                     last = _LAST_CELL.search(sheet.read(4096))
                 if last:
@@ -101,6 +107,22 @@ def _check_size(part: Part) -> None:
             f"{MAX_WORKBOOK_BYTES // MB:,} MB unpacked. Delete stray cells far from the table, or "
             "have it sent as CSV."
         )
+
+
+def _lost_cells(part: Part) -> tuple[str, ...]:
+    """The reader gives an error, or a formula that was never worked out, as an empty cell."""
+    if not zipfile.is_zipfile(part.path):
+        return ()
+    with zipfile.ZipFile(part.path) as archive:
+        for name in filter(_SHEET_PART.fullmatch, archive.namelist()):
+            with archive.open(name) as sheet:
+                pieces = iter(partial(sheet.read, MB), b"")
+                if found := next(filter(None, map(_NO_VALUE.search, pieces)), None):
+                    return (
+                        f"{part.label} has cells with an error such as #N/A, or a formula with no "
+                        f"saved result (first at {found[1].decode()}). They are read as null.",
+                    )
+    return ()
 
 
 def _sheet_names(
