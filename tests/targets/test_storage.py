@@ -18,7 +18,7 @@ from pydantic import ValidationError
 
 from loadbook.errors import LoadbookError, PassingError
 from loadbook.spec.connections import DeltaConnection
-from loadbook.targets.delta.folders import table_folder
+from loadbook.storage.folders import table_folder
 from loadbook.targets.delta.storage import lake_address, locate
 from tests.targets.bench import access_in, numbers
 from tests.targets.places import open_place

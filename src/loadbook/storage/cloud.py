@@ -21,7 +21,7 @@ from loadbook.errors import LoadbookError, PassingError, import_extra
 from loadbook.model.access import Access
 from loadbook.spec.lakes import Bucket, LakeLocation
 from loadbook.storage.cloud_options import in_public_azure, store_options
-from loadbook.targets.delta.folders import check_folder
+from loadbook.storage.folders import check_folder
 
 _PART_BYTES = 8 << 20
 # A job has retries of its own, so a store that is down should say so in seconds.

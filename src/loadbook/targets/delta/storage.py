@@ -14,7 +14,7 @@ import pyarrow as pa
 from loadbook.errors import LoadbookError, PassingError
 from loadbook.model.access import Access
 from loadbook.spec.connections import DeltaConnection
-from loadbook.targets.delta.folders import check_folder
+from loadbook.storage.folders import check_folder
 
 
 class Lake(Protocol):

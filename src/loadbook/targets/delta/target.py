@@ -7,7 +7,7 @@ from loadbook.errors import CommitRefused
 from loadbook.model.access import Access
 from loadbook.model.target import Capabilities, Opening, Table
 from loadbook.spec.connections import DeltaConnection
-from loadbook.targets.delta.folders import table_folder
+from loadbook.storage.folders import table_folder
 from loadbook.targets.delta.storage import lake_address, locate
 from loadbook.targets.delta.table import LakeTable
 
