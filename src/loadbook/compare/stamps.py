@@ -4,6 +4,9 @@ from loadbook.compare.workspace import Workspace
 
 _NUMBER = r"-?\d+(\.\d+)?"
 _TIME = r"^(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d)(:\d\d)?(?:\.(\d+))? ?(?:Z|([+-])(\d\d):?(\d\d)?)?)?$"
+# Most stamps need no arithmetic, and are far quicker to respell than to take apart.
+_PLAIN = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?Z?"
+_RESPELLED = "concat(stamp[:10], ' ', stamp[12:19], '.', rtrim(stamp[21:], 'Z0'))"
 _PARTS = "['day', 'clock', 'seconds', 'fraction', 'sign', 'hours', 'minutes']"
 _IN_UTC = """
     strftime(
@@ -25,5 +28,6 @@ def text_order(space: Workspace) -> str:
     else:
         parts = f"[regexp_extract(stamp, '{_TIME}', {_PARTS})]"
         key = f"coalesce(list_transform({parts}, lambda t: {_IN_UTC})[1], stamp)"
+        key = f"if(regexp_full_match(stamp, '{_PLAIN}'), {_RESPELLED}, {key})"
     space.run(f"CREATE OR REPLACE MACRO text_order(stamp) AS {key}")
     return "text_order"
