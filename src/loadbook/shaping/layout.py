@@ -236,7 +236,13 @@ class _Drafter:
             if old and old.source not in in_source and not old.gone:
                 self._drifted(f"The column {old.source!r} has vanished", "new rows hold null")
             gone = replace(old, gone=True, complete=False) if old else None
-            self.carried[held.name] = Carried(held.name, held, None, gone)
+            carried = Carried(held.name, held, None, gone)
+            if old and not old.mask and old.source in self.load.mask:  # dropped, and masked too
+                column = Column(old.source, held.type, old.type)
+                rule = rule_for(column, held.name, self.load, self.around)
+                gone = replace(self._described(column, rule), gone=True, complete=False)
+                carried = Carried(held.name, held.with_type(rule.stored), rule, gone)
+            self.carried[held.name] = carried
             self.columns += [gone] if gone else []
 
     def _drifted(self, change: str, outcome: str) -> None:
