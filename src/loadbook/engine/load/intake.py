@@ -41,7 +41,10 @@ class TableIntake:
         if course.by_watermark:
             # Rows behind the watermark may have values in a new column.
             filled = course.layout.new if course.merges and course.mark else ()
-            request = replace(request, watermark=load.watermark, since=course.since, filled=filled)
+            since = course.since
+            if filled and course.cursor and load.start_at is not None:  # but none before the start
+                since, filled = course.cursor.parse(load.start_at), ()
+            request = replace(request, watermark=load.watermark, since=since, filled=filled)
         with self.source.plan(load, course.table, request, self.opening.cancel) as reading:
             yield course, Delivery(course.table, reading)
 
