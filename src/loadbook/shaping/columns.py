@@ -15,7 +15,9 @@ def kept_columns(load: Load, table: Description) -> list[str]:
         column.name
         for column in table.columns
         if column.name not in load.drop
-        and (not load.columns or column.name in (*load.columns, FILE))
+        and (
+            not load.columns or column.name in load.columns or (load.files and column.name == FILE)
+        )
     ]
 
 

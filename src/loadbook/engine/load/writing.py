@@ -124,7 +124,7 @@ class Writer:
         elif course.write == Upsert("soft"):
             closing = {DELETED_AT: self.now}
         return Matching(
-            compared=tuple(rule.name for rule in layout.rules if rule.name != FILE),
+            compared=tuple(r.name for r in layout.rules if not (load.files and r.name == FILE)),
             keys=layout.names(load.keys),
             dedupe_keys=layout.names(load.dedupe_keys),
             watermark=tuple(rule.name for rule in kept) if comparable else (),
