@@ -189,6 +189,11 @@ def test_an_archive_that_grows_past_the_limit_is_refused(drop, monkeypatch, pack
     assert "250 times its size" in drop.failure()
 
 
+def test_an_archive_inside_another_is_refused(drop):
+    drop.put("a.zip", zipped({"b.zip": zipped({"c.csv": "n\n1\n"})}))
+    assert "holds another archive" in drop.failure()
+
+
 def test_a_damaged_archive_is_named(drop):
     data = bytearray(gzip.compress(b"n\n1\n"))
     data[-6] ^= 1

@@ -102,6 +102,13 @@ def test_discover_proposes_a_load_for_each_family_of_files(tmp_path, no_settling
     assert read(tmp_path, "prices", "n") == [(0,), (1,)]
 
 
+def test_discover_leaves_out_what_a_wider_pattern_loads(tmp_path):
+    load = 'loads:\n  a: {source: drop, files: "*.csv"}\n'
+    write(tmp_path, {"loadbook.yaml": TOP + load, "incoming/x_1.csv": "n\n1\n"})
+    found = Project.open(tmp_path).discover("drop")
+    assert (found.loads, [one.job for one in found.skipped]) == ((), ["a"])
+
+
 def test_plan_checks_the_columns_of_the_files(tmp_path):
     load = "loads:\n  a: {source: drop, files: a.csv, pattern: snapshot_merge, keys: [skus]}\n"
     write(tmp_path, {"loadbook.yaml": TOP + load, "incoming/a.csv": "sku,n\nx,1\n"})

@@ -16,6 +16,7 @@ from loadbook.errors import LoadbookError, suggest
 from loadbook.model.feed import Feed
 from loadbook.model.source import Column, Description, Source
 from loadbook.model.target import FILE, RUN
+from loadbook.sources.files.globs import Glob
 from loadbook.spec.jobs import Load
 from loadbook.spec.patterns import PATTERN_NEEDS
 from loadbook.spec.problems import Problem, SpecError
@@ -78,7 +79,7 @@ def discover(
         loaded = _loaded(specs, connection, source)
     tables, skipped = [], []
     for table in _selected(_without_ours(found), select, exclude):
-        job = loaded.get((table.schema, table.table))
+        job = loaded.get((table.schema, table.table)) or _loader_of_files(specs, connection, table)
         if reason := "already loaded" if job else _why_not(table):
             skipped.append(Skipped(table.schema, table.table, reason, job))
         else:
@@ -199,6 +200,13 @@ def _loaded(specs: Specs, connection: str, source: Source | Feed) -> dict[_Place
                 table = _describe(source, load)
                 loaded[table.schema, table.table] = load.name
     return loaded
+
+
+def _loader_of_files(specs: Specs, connection: str, family: Description) -> str | None:
+    """A job's pattern may be wider than the one that would be proposed."""
+    example = family.table.replace("[0-9]", "").replace("*", "0")
+    loads = (load for load in specs.jobs.values() if load.source == connection)
+    return next((one.name for one in loads if one.files and Glob(one.files).matches(example)), None)
 
 
 def _without_ours(found: Sequence[Description]) -> list[Description]:

@@ -43,6 +43,8 @@ class FileFeed:
         before = columns.from_memory(memory.get("columns", ()))
         with explained(self._place):
             found, _ = matching(self._place, Glob(ask.load.reads))
+            if not found:
+                self._no_match(ask, knows_columns=bool(before))
             newest = sorted(found, key=lambda entry: entry.changed_at)[-_SAMPLED_FILES:]
             try:
                 return _described(gathering, newest, before)

@@ -19,10 +19,14 @@ _TOTAL = re.compile(
     r"(grand |sub)?totals?|sum|summe|gesamt(summe)?|totaal|totale|total g[ée]n[ée]ral",
     re.IGNORECASE,
 )
+_SIGN_OFF = re.compile(  # no row of data starts so
+    r"[-=_*]{3}|©|# |\(?\d[\d,.]* (rows?|records?|lines?)\b|(generated|exported|printed) (on|at|by)"
+    r"|end of (file|report|data)|(totals?|count|rows|records|source|notes?)( \w+)?:",
+    re.IGNORECASE,
+)
 _REMARK = re.compile(
-    r"[#*©]|[-=_]{3}|\(?\d[\d,.]* (rows?|records?|lines?|items?)\b|\W*(totals?|sum|count|rows"
-    r"|records|generated|exported|created|printed|downloaded|end of|eof|source|notes?|page|report"
-    r"|confidential|copyright)\b",
+    rf"{_SIGN_OFF.pattern}|[#*]|\W*(totals?|sum|count|rows|records|generated|exported|created"
+    r"|printed|downloaded|end of|eof|source|notes?|page|report|confidential|copyright)\b",
     re.IGNORECASE,
 )
 
@@ -132,7 +136,7 @@ def _is_footer(rows: Sequence[Row], at: int, width: int) -> bool:
     if len(row) < width:
         return bool(_REMARK.match(first)) or (apart and not rest and not _VALUE.fullmatch(first))
     alone = not rest and bool(row[0].strip()) and " " in first
-    return alone and bool(_REMARK.match(first) or (apart and width > 2))
+    return alone and bool(_SIGN_OFF.match(first) or (apart and (width > 2 or _REMARK.match(first))))
 
 
 def _tidy(cell: str) -> str:

@@ -41,7 +41,7 @@ def files(before: Manifest, owed: Owed) -> Iterator[str]:
     if copies:
         yield f"Skipped, as the same content is loaded once: {listed(copies)}."
     if not owed.news:
-        yield "No file is new or changed."
+        yield "There is no new content to load."
 
 
 def detected(table: Tabled) -> Iterator[str]:

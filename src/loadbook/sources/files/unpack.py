@@ -142,15 +142,22 @@ class Unpacker:
         with path.open("wb") as sink:
             while data := source.read(MB):
                 self.cancel.check()
-                if not sink.tell() and (data.startswith(_GZIP) or data[257:263] in _TAR):
-                    raise LoadbookError(
-                        f"{label} holds another archive. Have it sent in one gzip or zip."
-                    )
                 if sink.tell() + len(data) > room:
                     raise _too_large(label)
                 digest.update(data)
                 sink.write(data)
+        if _is_archive(path):
+            raise LoadbookError(f"{label} holds another archive. Have it sent in one gzip or zip.")
         return Part(path, label, name, digest.hexdigest()[:32], was_packed=True)
+
+
+def _is_archive(path: Path) -> bool:
+    with path.open("rb") as file:
+        head = file.read(512)
+    if head.startswith(ZIP) and zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            return _WORKBOOK_PARTS.isdisjoint(archive.namelist())
+    return head.startswith(_GZIP) or head[257:263] in _TAR
 
 
 def _room(archive: Path) -> int:
