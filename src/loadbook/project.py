@@ -217,7 +217,8 @@ class Project:
         here = self._workspace()
         with here.control_if_any() as control:
             if control is None or not (versions := control.catalog.versions()):
-                raise LoadbookError("Nothing has been published yet. Run `loadbook apply` first.")
+                apply = f"loadbook apply --env {here.site.environment}"
+                raise LoadbookError(f"Nothing has been published yet. Run `{apply}` first.")
             specs = control.catalog.read(versions[-1].version if version is None else version)
         return export(here.site, specs, _resolved(folder))
 

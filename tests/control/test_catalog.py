@@ -163,7 +163,7 @@ def test_any_edit_by_hand_is_refused_until_it_is_restored(published):
     catalog = published.control.catalog
     for edit in edits:
         published.sql(edit)
-        with pytest.raises(CatalogEdited, match="`loadbook apply`, which restores"):
+        with pytest.raises(CatalogEdited, match="`loadbook apply --env dev`, which restores"):
             catalog.current()
         with pytest.raises(CatalogEdited):
             published.publish(JOBS)

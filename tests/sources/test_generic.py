@@ -5,11 +5,11 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import pytest
-from pydantic import ValidationError
 
 from loadbook.errors import LoadbookError, PassingError
 from loadbook.sources import open_source
 from loadbook.spec.connections import connection_from
+from loadbook.spec.files import read_specs
 from tests.sources.harnesses.url_postgres import by_url
 
 
@@ -69,9 +69,11 @@ def test_a_bad_url_is_explained(lite, url, words):
 @pytest.mark.parametrize(
     "url", ["db2://me:hunter2@h/d", "db2://h/d?password=hunter2", "x:///?odbc_connect=PWD%3Dh"]
 )
-def test_a_password_in_a_url_is_refused(url):
-    with pytest.raises(ValidationError, match="may not hold a password"):
-        connection_from({"type": "sqlalchemy", "url": url})
+def test_a_password_in_a_url_is_refused(url, tmp_path):
+    site = f"connections: {{db: {{type: sqlalchemy, url: '{url}'}}}}"
+    (tmp_path / "loadbook.yaml").write_text(site)
+    [problem] = read_specs(tmp_path).problems
+    assert "holds a literal password" in problem.message
 
 
 @pytest.mark.parametrize("password", ["hunter2", "hun@ter2"])

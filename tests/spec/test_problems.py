@@ -2,7 +2,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from loadbook.spec.documents import digest, from_document, to_document
+from loadbook.spec.documents import from_document, to_document
 from loadbook.spec.reading.rows import EVERY_FIELD
 
 WATERMARK = "pattern: incremental_by_watermark; watermark: at"
@@ -14,7 +14,6 @@ ONE_LOAD = [
     ("pattern: snapshot_merge; primary_key: id", "Did you mean 'keys'?"),
     ("watermark: at; lookback: 1h; pattern: incremental", "scd2_merge"),
     ("pattern: cdc_merge", "not in this version"),
-    ("endpoint: {path: x}", "not in this version"),
     ("pattern: incremental_by_watermark", "needs `watermark`"),
     ("pattern: scd2_merge", "needs `keys`"),
     ("pattern: snapshot_merge; keys: {a: b}", "a list such as"),
@@ -90,7 +89,7 @@ def test_one_fault_is_one_problem_on_its_own_line(files, fields, words):
     [
         ("  x: {type: postgress}", "Did you mean 'postgres'?"),
         ("  x: {type: mssql}", "'sqlserver'"),
-        ("  x: {type: rest, base_url: x}", "not in this version"),
+        ("  x: {type: smtp, host: x}", "not in this version"),
         ("  x: {path: x}", "needs a `type`"),
         ("  x: {type: sqlite}", "`path` is missing"),
         ("  x: {type: sqlite, pth: x}", "Did you mean 'path'?"),
@@ -296,7 +295,7 @@ def test_any_shape_gives_specs_or_problems_and_never_a_traceback(files, place, k
     checked = files.top(place % f"{key}: {value}").loads("a: {table: A}").check()
     assert (checked.specs is None) == bool(checked.problems)
     if checked.specs:
-        assert digest(from_document(to_document(checked.specs))) == digest(checked.specs)
+        assert from_document(to_document(checked.specs)) == checked.specs
 
 
 def test_a_flood_of_wrong_names_is_reported_in_full_with_hints_for_the_first(files):
@@ -305,3 +304,16 @@ def test_a_flood_of_wrong_names_is_reported_in_full_with_hints_for_the_first(fil
     assert len(messages) == 300
     assert "Did you mean 'job_0'" in messages[0]
     assert messages[-1].endswith("Check its spelling.")
+
+
+def test_a_job_that_no_batch_runs_is_a_warning(files):
+    files.top("batches: {one: {stages: [1], exclude: d}, two: {stages: [2], select: e}}")
+    files.loads(
+        "a: {table: A}",
+        "b: {table: B, stage: 3}",
+        "c: {table: C, stage: 3, enabled: false}",
+        "d: {table: D}",
+        "e: {table: E, stage: 2}",
+        "f: {table: F, stage: 2}",
+    )
+    assert [(one.job, one.line) for one in files.check().warnings] == [("b", 3), ("f", 7)]

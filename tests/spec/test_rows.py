@@ -115,3 +115,12 @@ def test_a_bad_row_of_a_job_table_is_named(files):
     rows = [{"name": "a", "table": "A"}, {"name": "b", "table": None}]
     problem = files.top(JOB_TABLE).problem(read_table=lambda *_: rows)
     assert (problem.file, problem.line, problem.job) == ("shop:etl.loads", 2, "b")
+
+
+@pytest.mark.parametrize(
+    ("interval", "seconds"), [("00:01:30", 90), ("1 day 02:00:00", 93_600), ("3 days", 259_200)]
+)
+def test_a_job_table_may_keep_a_duration_as_an_interval(files, interval, seconds):
+    rows = [{"name": "a", "table": "A", "timeout": interval}]
+    specs = files.top(JOB_TABLE).check(read_table=lambda *_: rows).specs
+    assert specs.jobs["a"].timeout == timedelta(seconds=seconds)

@@ -10,7 +10,7 @@ from jsonschema import Draft202012Validator
 
 from loadbook.errors import LoadbookError
 from loadbook.spec.diff import diff
-from loadbook.spec.documents import digest, from_document, to_document
+from loadbook.spec.documents import from_document, to_document
 from loadbook.spec.files import read_site, read_specs
 from loadbook.spec.json_schema import json_schema
 from loadbook.spec.reading.rows import EVERY_FIELD
@@ -55,7 +55,7 @@ def test_export_and_documents_round_trip(example, tmp_path, env):
     export(site, stored, tmp_path / "out")
     again = read_specs(tmp_path / "out", env)
     assert again.problems == []
-    assert digest(again.specs) == digest(specs)
+    assert again.specs == specs
     assert read_site(tmp_path / "out", env) == site
 
 
@@ -69,11 +69,11 @@ def test_export_writes_nothing_among_other_specs(example, tmp_path, existing):
     assert [path.read_text() for path in out.rglob("*.*")] == ["mine"]
 
 
-def test_the_digest_follows_meaning_and_not_layout(files):
-    first = digest(files.loads("a: {table: A, timeout: 2h}", "b: {table: B}").specs())
+def test_a_document_follows_meaning_and_not_layout(files):
+    first = to_document(files.loads("a: {table: A, timeout: 2h}", "b: {table: B}").specs())
     same = files.loads("b: {table: B, retries: 2}", "a: {timeout: 120m, table: A}").specs()
     other = files.loads("a: {table: A, timeout: 3h}", "b: {table: B}").specs()
-    assert digest(same) == first != digest(other)
+    assert to_document(same) == first != to_document(other)
 
 
 def test_diff(files):

@@ -1,7 +1,7 @@
 """The list of commands, and what is done with a call that names none of them rightly."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Annotated
 
 import typer
@@ -56,12 +56,14 @@ for _command in (
     app.command()(_command)
 
 _SHARED_OPTIONS = ("--project", "--env", "--json")
+_SELECTING_OPTIONS = ("-s", "--select", "--exclude")
 
 
 def execute(arguments: Sequence[str]) -> int:
     """Carry out one command, and return its exit status."""
+    words = list(_one_selector_each(arguments))
     try:
-        status = typer.main.get_command(app).main(arguments, "loadbook", standalone_mode=False)
+        status = typer.main.get_command(app).main(words, "loadbook", standalone_mode=False)
     except typer.TyperException as error:
         from loadbook.cli.screen import Screen
 
@@ -77,3 +79,15 @@ def execute(arguments: Sequence[str]) -> int:
     except BrokenPipeError:  # as in `loadbook --help | head -1`
         return 0
     return status or 0
+
+
+def _one_selector_each(arguments: Sequence[str]) -> Iterator[str]:
+    """As in dbt, `-s a b` is `-s a -s b`: a selection lasts until the next option."""
+    option = previous = ""
+    for word in arguments:
+        if word.startswith("-"):
+            option = word
+        elif option in _SELECTING_OPTIONS and previous != option:
+            yield option
+        yield word
+        previous = word

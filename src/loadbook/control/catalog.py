@@ -11,6 +11,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
 from sqlalchemy import Connection, Table, Text, cast, func, select
 
 from loadbook.control import identity
@@ -36,6 +37,10 @@ class CatalogEdited(LoadbookError):
     """The catalog's rows are not what the publisher wrote."""
 
 
+class CatalogUnreadable(LoadbookError):
+    """A version says something that this release of loadbook does not understand."""
+
+
 @dataclass(frozen=True)
 class Version:
     version: int
@@ -58,14 +63,16 @@ class Catalog:
     def __init__(self, database: Database, scope: Scope) -> None:
         self._database = database
         self._scope = scope
+        self._apply = f"`loadbook apply --env {scope.environment}`"
 
     def current(self) -> Published | None:
-        """The newest version, or None before the first. Raises CatalogEdited."""
+        """The newest version, if there is one. Raises CatalogEdited or CatalogUnreadable."""
         with self._database.read() as db:
             if not self._is_sealed(db):
                 raise self._edited()
             newest = self._newest(db)
-            return Published(newest, _specs(self._entries(db, newest))) if newest else None
+            entries = self._entries(db, newest)
+        return Published(newest, self._understood(newest, entries)) if newest else None
 
     def is_edited(self) -> bool:
         with self._database.read() as db:
@@ -79,20 +86,21 @@ class Catalog:
             return [Version(*row) for row in db.execute(query)]
 
     def read(self, version: int) -> Specs:
-        """One version's specs. Raises CatalogEdited only if that version's own record was."""
+        """One version's specs. Raises CatalogEdited only if that version's own record was,
+        and CatalogUnreadable."""
         with self._database.read() as db:
             digest = self._stored(db, "digest", version)
             if digest is None:
                 known = self._newest(db)
-                hint = f"The newest is {known}." if known else "Publish one with `loadbook apply`."
+                hint = f"The newest is {known}." if known else f"Publish one with {self._apply}."
                 raise LoadbookError(f"The catalog has no version {version}. {hint}")
             entries = self._entries(db, version)
         if _digest(sorted(entries.items())) != digest:
             raise CatalogEdited(
                 f"The record of catalog version {version} was edited by hand and cannot be "
-                "trusted. Its specs are in git; `loadbook apply` publishes today's."
+                f"trusted. Its specs are in git; {self._apply} publishes today's."
             )
-        return _specs(entries)
+        return self._understood(version, entries)
 
     def publish(self, specs: Specs, folder: Path, *, restore: bool = False) -> Published:
         """Make these specs the newest version, unless they are already.
@@ -196,10 +204,24 @@ class Catalog:
         latest = {(section, name): spec for section, name, spec in db.execute(query)}
         return {key: spec for key, spec in latest.items() if spec is not None}
 
+    def _understood(self, version: int, entries: _Entries) -> Specs:
+        try:
+            return _specs(entries)
+        except ValidationError as error:
+            first = error.errors()[0]
+            cause = f"{'.'.join(map(str, (error.title, *first['loc'])))}: {first['msg']}"
+        except ValueError as error:
+            cause = str(error)
+        raise CatalogUnreadable(
+            f"Catalog version {version} was published by another release of loadbook, and this "
+            f"one cannot read it ({cause}). Upgrade loadbook, or to stay on this release, publish "
+            f"the spec files anew with {self._apply}."
+        )
+
     def _edited(self) -> CatalogEdited:
         return CatalogEdited(
             f"The catalog in {self._database.where} was edited by hand, so nothing will run from "
-            "it. Make the change in the spec files, then run `loadbook apply`, which restores "
+            f"it. Make the change in the spec files, then run {self._apply}, which restores "
             "the catalog from them."
         )
 
@@ -219,8 +241,8 @@ def _entries_of(specs: Specs) -> _Entries:
 def _specs(entries: _Entries) -> Specs:
     document: dict[str, Any] = {section: {} for section in _BY_NAME}
     for (section, name), spec in sorted(entries.items()):
-        if section in _BY_NAME:
-            document[section][name] = json.loads(spec)
+        if name:
+            document.setdefault(section, {})[name] = json.loads(spec)
         else:
             document[section] = json.loads(spec)
     return from_document(document)

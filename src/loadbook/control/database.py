@@ -1,5 +1,6 @@
 """Transactions on the control database, and all that differs between SQLite and PostgreSQL."""
 
+import os
 import sqlite3
 import threading
 import time
@@ -9,7 +10,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, Engine, create_engine, exc, literal_column, select
+from sqlalchemy import Connection, Engine, NullPool, create_engine, exc, literal_column, select
 
 from loadbook.control.column_types import Moment
 from loadbook.control.schema import POSTGRES_SCHEMA
@@ -102,6 +103,13 @@ class Database:
         code = _code(error)
         if code.startswith("SQLITE_BUSY"):
             return ControlUnavailable, "End the program that holds a transaction open on it."
+        if code.startswith(("SQLITE_NOTADB", "SQLITE_CORRUPT")):
+            return LoadbookError, (
+                "Check `control:` in loadbook.yaml. If that is the right file, restore it or move "
+                "it away: starting anew loses history, but no data and no position."
+            )
+        if code.startswith("SQLITE_READONLY"):
+            return LoadbookError, "This command needs a user who may write to it and its folder."
         if code == "42501":
             return LoadbookError, (
                 "This user lacks a grant. Only the owner can create or upgrade the database, or "
@@ -137,9 +145,16 @@ def _sqlite(path: Path, secrets: Secrets) -> Database:
             "Check `control:` in loadbook.yaml."
         ) from None
 
+    path = Path(os.path.realpath(path))  # SQLite keeps its log beside the file, not beside a link
+    may_write = not path.exists() or all(os.access(one, os.W_OK) for one in (path, path.parent))
+
     def open_file() -> sqlite3.Connection:
         raw = sqlite3.connect(
-            path, timeout=LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False
+            path if may_write else _for_a_reader(path),
+            uri=not may_write,
+            timeout=LOCK_WAIT_SECONDS,
+            isolation_level=None,
+            check_same_thread=False,
         )
         raw.text_factory = lambda stored: stored.decode(errors="replace")  # after an edit by hand
         try:
@@ -151,8 +166,16 @@ def _sqlite(path: Path, secrets: Secrets) -> Database:
             raise
         return raw
 
-    engine = create_engine("sqlite:///control", creator=open_file, max_overflow=-1)
+    pool: dict[str, Any] = {"max_overflow": -1} if may_write else {"poolclass": NullPool}
+    engine = create_engine("sqlite:///control", creator=open_file, **pool)
     return Database(engine, str(path), secrets)
+
+
+def _for_a_reader(path: Path) -> str:
+    """A reader can share a writer's log but must make none: it may not, or the writer could not
+    use it. With no log, the file holds everything. Each transaction chooses afresh."""
+    has_log = path.with_name(f"{path.name}-wal").exists()
+    return f"{path.as_uri()}?{'mode=ro' if has_log else 'immutable=1'}"
 
 
 def _use_write_ahead_log(db: Connection) -> None:

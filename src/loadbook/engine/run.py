@@ -119,6 +119,11 @@ def run_batch(
 
 
 def _which_run(control: Control, specs: Specs, request: RunRequest) -> tuple[Batch, str]:
+    for word in (*request.select, *request.exclude):
+        if word in specs.batches and word not in specs.jobs:
+            raise LoadbookError(
+                f"{word!r} is a batch, not a job. Name it first: `loadbook run {word} -s ...`."
+            )
     if request.resume and request.date is None:
         enabled = [name for name, batch in specs.batches.items() if batch.enabled]
         batches = [policy.choose_batch(specs, request.batch).name] if request.batch else enabled

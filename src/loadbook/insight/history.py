@@ -1,12 +1,13 @@
 """The catalog's versions: who published each, what it changed, and which runs used it."""
 
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
 from sqlalchemy import select
 
-from loadbook.control.catalog import CatalogEdited
+from loadbook.control.catalog import CatalogEdited, CatalogUnreadable
 from loadbook.control.schema import attempts
 from loadbook.control.store import Control
 from loadbook.errors import LoadbookError, suggest
@@ -21,7 +22,7 @@ class CatalogVersion:
     published_by: str
     git_commit: str | None
     restored: bool  # published to undo an edit by hand
-    changes: tuple[Difference, ...] | None  # None: its record, or the one before, was edited
+    changes: tuple[Difference, ...] | None  # None: its record, or the one before, cannot be read
     runs: tuple[int, ...]  # that made an attempt under it
 
 
@@ -31,7 +32,9 @@ def history(control: Control, job: str | None = None) -> list[CatalogVersion]:
     changes: dict[int, list[Difference]] = {}
     before: Specs | None = None
     for index, version in enumerate(versions):
-        specs = _trusted(control, version.version)
+        specs = None
+        with suppress(CatalogEdited, CatalogUnreadable):
+            specs = control.catalog.read(version.version)
         if specs and (before or index == 0):
             changes[version.version] = diff(before, specs)
         before = specs
@@ -54,14 +57,10 @@ def history(control: Control, job: str | None = None) -> list[CatalogVersion]:
 
 
 def newest_specs(control: Control) -> Specs | None:
+    """None if its record was edited by hand: questions must still be answered."""
     versions = control.catalog.versions()
-    return _trusted(control, versions[-1].version) if versions else None
-
-
-def _trusted(control: Control, version: int) -> Specs | None:
-    """None if that version's record was edited by hand: questions must still be answered."""
     try:
-        return control.catalog.read(version)
+        return control.catalog.read(versions[-1].version) if versions else None
     except CatalogEdited:
         return None
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, fields, replace
 from datetime import datetime
 from typing import Any
 
+from pydantic import ValidationError
 from sqlalchemy import ColumnElement, Row, func, select
 
 from loadbook.control import calls
@@ -155,8 +156,13 @@ def _ever(control: Control) -> Specs:
     query = select(attempts.c.job, attempts.c.spec).where(attempts.c.serial.in_(latest))
     with control.read() as db:
         removed = {
-            job: Load.model_validate(json.loads(spec))
-            for job, spec in db.execute(query)
-            if job not in specs.jobs
+            job: _as_it_ran(job, spec) for job, spec in db.execute(query) if job not in specs.jobs
         }
     return replace(specs, jobs={**removed, **specs.jobs})
+
+
+def _as_it_ran(job: str, spec: str) -> Load:
+    try:
+        return Load.model_validate(json.loads(spec))
+    except ValidationError:  # another release logged it: it can still be chosen by name
+        return Load.model_construct(name=job, stage="", source="", target="")

@@ -1,9 +1,8 @@
 """What each type of connection may say. Paths stay as typed, relative to the project folder."""
 
-import re
 from typing import Literal, Self
 
-from pydantic import ConfigDict, Field, field_validator, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
 from loadbook.spec.apis import Api
 from loadbook.spec.lakes import LakeLocation
@@ -44,6 +43,12 @@ class ServerConnection(Connection):
 class PostgresConnection(ServerConnection):
     type: Literal["postgres"] = "postgres"
 
+    @property
+    def place(self) -> str:
+        """The same for every usual way to spell one database's address."""
+        host = "localhost" if self.host in ("127.0.0.1", "::1") else self.host.lower()
+        return f"{host}:{self.port or 5432}/{self.database}"
+
 
 class MysqlConnection(ServerConnection):
     type: Literal["mysql"] = "mysql"
@@ -81,17 +86,6 @@ class SqlalchemyConnection(Connection):
     type: Literal["sqlalchemy"] = "sqlalchemy"
     url: str | Secret
     password: Secret | None = None
-
-    @field_validator("url")
-    @classmethod
-    def _holds_no_password(cls, url: str | Secret) -> str | Secret:
-        inside = r"://[^:/]*:[^@]+@|(pwd|passw(or)?d|secret|token)(=|%3d)"
-        if isinstance(url, str) and re.search(inside, url, re.IGNORECASE):
-            raise ValueError(
-                "A URL may not hold a password. Write password: {secret: NAME} beside it, or keep "
-                "all of it in a secret: url: {secret: NAME}."
-            )
-        return url
 
 
 class DeltaConnection(Connection, LakeLocation):

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from loadbook.errors import LoadbookError, suggest
 from loadbook.spec.checks.examine import Examined, examine
+from loadbook.spec.checks.order import warn_of_unbatched
 from loadbook.spec.checks.tables import shared_tables
 from loadbook.spec.problems import Origin, Problem, SpecError
 from loadbook.spec.project import Site, Specs
@@ -112,6 +113,8 @@ def read_specs(
 
     origins = {name: job.origin for name, job in mine.jobs.items()}
     specs = None if problems else mine.specs()
+    if specs:
+        warn_of_unbatched(specs, origins, report.warnings)
     return Checked(specs, problems.listed(), report.warnings.listed(), origins)
 
 
@@ -153,11 +156,18 @@ def _check_protection(
     shared: dict[str, list[str]] = {}
     for landing in shared_tables(mine.tables, theirs.tables):
         shared.setdefault(landing.connection, []).append(landing.table)
+    unlisted = (
+        f" {rival.name!r} is the default, and exists even unlisted: if it is never used, give it "
+        f"a place that is never used, under `environments.{rival.name}.connections`."
+        if rival.name == DEFAULT_ENVIRONMENT and not rival.overrides
+        else ""
+    )
     for connection, tables in shared.items():
         more = f" and {len(tables) - 1} more" if len(tables) > 1 else ""
         problems.add(
             guarded.origin,
             f"The protected environment {guarded.name!r} shares the target table {tables[0]!r}"
             f"{more} with the environment {rival.name!r}. Give one of them its own path or "
-            f"database for {connection!r}, under `environments.{guarded.name}.connections`.",
+            f"database for {connection!r}, under `environments.{guarded.name}.connections`."
+            f"{unlisted}",
         )

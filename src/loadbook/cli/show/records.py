@@ -100,7 +100,8 @@ def history(call: Call, versions: Sequence[CatalogVersion]) -> None:
         if version.restored:
             screen.line(("  Restored after an edit by hand.", "yellow"))
         if version.changes is None:
-            screen.line(("  An edit by hand has spoilt the record of its changes.", "yellow"))
+            why = "an edit by hand has spoilt the record, or another release wrote it"
+            screen.line((f"  Its changes cannot be shown: {why}.", "yellow"))
         differences(screen, version.changes or (), most=words.SCREENFUL)
         used = f"run{'s' * (len(version.runs) > 1)} {words.ranges(version.runs)}"
         screen.paragraph((f"Used by {used if version.runs else 'no run'}.", "dim"), indent=2)

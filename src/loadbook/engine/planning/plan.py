@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, replace
 
-from loadbook.control.catalog import CatalogEdited
+from loadbook.control.catalog import CatalogEdited, CatalogUnreadable
 from loadbook.control.store import Control
 from loadbook.engine import policy
 from loadbook.engine.planning.live import LoadPlan, check_live
+from loadbook.engine.planning.renames import with_renames_checked
 from loadbook.engine.planning.workspace import Workspace
 from loadbook.spec.diff import Difference, diff
 from loadbook.spec.problems import Problem
@@ -42,20 +43,25 @@ def _planned(workspace: Workspace) -> tuple[Plan, Specs | None]:
     if specs is None:
         return Plan(tuple(checked.problems), tuple(checked.warnings)), None
     with workspace.control_if_any() as control:
-        version, before = _newest(control)
+        version, before, doubts = _newest(control)
         edited = control is not None and control.catalog.is_edited()
+    checked = with_renames_checked(checked, before)
     enabled = policy.enabled_jobs(specs)
     loads = [specs.jobs[name] for name in checked.origins if name in enabled]
     plans, problems = check_live(workspace, specs, loads, checked.origins)
     changes = tuple(diff(before, specs))
-    warnings = tuple(checked.warnings)
-    return Plan(tuple(problems), warnings, changes, tuple(plans), version, edited), specs
+    found, warnings = (*checked.problems, *problems), (*doubts, *checked.warnings)
+    return Plan(found, warnings, changes, tuple(plans), version, edited), specs
 
 
-def _newest(control: Control | None) -> tuple[int | None, Specs | None]:
+def _newest(control: Control | None) -> tuple[int | None, Specs | None, list[Problem]]:
+    """A version that cannot be read is no obstacle: publishing anew is the way out of it."""
     if control is None or not (versions := control.catalog.versions()):
-        return None, None
+        return None, None, []
+    version = versions[-1].version
     try:
-        return versions[-1].version, control.catalog.read(versions[-1].version)
+        return version, control.catalog.read(version), []
     except CatalogEdited:
-        return versions[-1].version, None
+        return version, None, []
+    except CatalogUnreadable as error:
+        return version, None, [Problem(None, None, None, str(error))]

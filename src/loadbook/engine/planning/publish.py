@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from loadbook.control.catalog import Published
 from loadbook.control.store import Control
 from loadbook.engine.events import Event
+from loadbook.engine.planning.renames import with_renames_checked
 from loadbook.engine.planning.workspace import Workspace, sound_specs
 from loadbook.errors import LoadbookError
 from loadbook.spec.diff import Difference, diff
@@ -30,11 +31,12 @@ def catalog_to_run(workspace: Workspace, control: Control, tell: Tell) -> Publis
     """The files, published if they have changed; where protected, only ever what was applied."""
     if workspace.site.protected:
         return _applied(workspace, control, tell)
-    checked = workspace.check_files()
+    newest = control.catalog.current()
+    before = newest.specs if newest else None
+    checked = with_renames_checked(workspace.check_files(), before)
     specs = sound_specs(checked)
     published = control.catalog.publish(specs, workspace.folder)
     if published.is_new:
-        before = control.catalog.read(published.version - 1) if published.version > 1 else None
         tell(CatalogPublished(published.version, tuple(diff(before, specs))))
         for warning in checked.warnings:
             tell(Notice(str(warning)))

@@ -7,13 +7,15 @@ from graphlib import CycleError, TopologicalSorter
 
 from loadbook.errors import LoadbookError, suggest
 from loadbook.spec.jobs import Load
-from loadbook.spec.project import Batch, Stage
+from loadbook.spec.problems import Origin
+from loadbook.spec.project import Batch, Specs, Stage
 from loadbook.spec.reading.drafts import Draft, draft
 from loadbook.spec.reading.report import Findings
 from loadbook.spec.reading.rows import Row
 from loadbook.spec.reading.tree import Fields, Items, merged, placed
 from loadbook.spec.reading.written import TOP, Jobs, Section, is_misshapen, mapping
 from loadbook.spec.selection import matching
+from loadbook.spec.selection import select as select_jobs
 
 FIRST_STAGE = "1"
 DEFAULT_BATCH = "default"
@@ -184,6 +186,23 @@ def check_selections(
                 hidden = any(not job.sound(fact, f"{fact}s") for job in jobs.values())
                 if not hidden and not written.may_hold(selector):
                     problems.add(batch.at(field, selector), f"`{field}`: {error}")
+
+
+def warn_of_unbatched(specs: Specs, origins: Mapping[str, Origin], warnings: Findings) -> None:
+    """Such a job would never load, and no run would miss it. `exclude` shows that it is meant."""
+    left = {name for name, job in specs.jobs.items() if job.enabled}
+    for batch in specs.batches.values():
+        chosen = select_jobs(specs, batch.select)
+        left -= {name for name in chosen if specs.jobs[name].stage in batch.stages}
+    for stage in specs.stages:
+        names = [name for name in origins if name in left and specs.jobs[name].stage == stage.name]
+        if names and stage.enabled:
+            more = f", nor {len(names) - 1} more of its stage" if len(names) > 1 else ""
+            message = (
+                f"No batch runs it{more}. Give a batch the stage {stage.name!r}, widen a batch's "
+                "`select`, or set `enabled: false`."
+            )
+            warnings.add(origins[names[0]], message, names[0])
 
 
 def settled_batch(batch: Batch, stages: Stages, jobs: Mapping[str, Load]) -> Batch:

@@ -21,7 +21,6 @@ from loadbook.spec.reading.report import Findings
 Address = tuple[str, ...]  # in lower case: many disks and databases ignore it
 
 _DEFAULT_SCHEMAS = {"duckdb": "main", "postgres": "public"}
-_THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
 
 
 @dataclass(frozen=True)
@@ -152,8 +151,7 @@ def _folders_around(address: Address) -> list[Address]:
 
 def _root(connection: Connection, folder: Path) -> Address:
     if isinstance(connection, PostgresConnection):
-        host = "localhost" if connection.host.lower() in _THIS_MACHINE else connection.host
-        return (host, str(connection.port or 5432), connection.database)
+        return (connection.place,)
     if isinstance(connection, DeltaConnection) and (bucket := connection.bucket()):
         store = connection.endpoint or bucket.account or ""
         return (bucket.cloud, store, bucket.name, *filter(None, bucket.folder.split("/")))

@@ -24,6 +24,8 @@ NESTED_FIELDS = frozenset(
     {"endpoint", "partition", "rename", "cast", "mask", "only", "expect", "format"}
 )
 EVERY_FIELD = frozenset(field_names(Load)) - {"name"}
+_DURATION_FIELDS = frozenset({"sla", "timeout", "lookback", "deletes_every"})
+_INTERVAL = re.compile(r"(?:(\d{1,5}) days?)? ?(?:(\d{1,4}):(\d\d):(\d\d))?")  # as SQL shows one
 _HEADERS = {name.replace("_", ""): name for name in field_names(Load)}
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_LINES = 50
@@ -188,4 +190,7 @@ class _Header:
             return None
         if name in LIST_FIELDS:
             return [part.strip() for part in re.split("[,\n]", cell) if part.strip()]
+        if name in _DURATION_FIELDS and (interval := _INTERVAL.fullmatch(cell)):
+            days, hours, minutes, seconds = map(int, interval.groups("0"))
+            return format_duration(timedelta(days, seconds, minutes=minutes, hours=hours))
         return _BOOLEANS.get(cell.lower(), cell) if name == "enabled" else cell

@@ -30,7 +30,6 @@ from loadbook.targets.relational import Held, Stamp, TableName, literal, quote
 FROZEN_AFTER = "30s"  # of silence in mid-commit, after which the server lets the next worker in
 _ANALYZE_FROM_ROWS = 10_000
 _NO_SUCH_TABLE = ("42P01", "3F000")
-_THIS_MACHINE = ("127.0.0.1", "::1")
 
 
 class PostgresTarget:
@@ -41,9 +40,7 @@ class PostgresTarget:
         self._server = Server(connection, access)
 
     def address(self, table: str) -> str:
-        given = self._connection
-        host = "localhost" if given.host in _THIS_MACHINE else given.host.lower()
-        return f"postgres://{host}:{given.port or 5432}/{given.database}/{_parse(table)}"
+        return f"postgres://{self._connection.place}/{_parse(table)}"
 
     @contextmanager
     def open(self, opening: Opening) -> Iterator["PostgresTable"]:
