@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Protocol, runtime_checkable
 
 import pyarrow as pa
 
@@ -27,6 +28,13 @@ class Preview:
     reads: str = ""
     rereads: bool = False  # from the start, though it has a watermark
     estimated_rows: int | None = None
+
+
+@runtime_checkable
+class _ReservesNames(Protocol):
+    """Of a target that keeps some column names for itself, and stores ours under others."""
+
+    def stored_name(self, name: str) -> str: ...
 
 
 def preview(load: Load, ports: Ports, project: str, environment: str) -> Preview:
@@ -70,15 +78,16 @@ def _reads(course: Course, *, first: bool) -> str:
 
 
 def _rules(course: Course) -> Iterator[str]:
-    load, layout = course.load, course.layout
+    load, layout, target = course.load, course.layout, course.around.capabilities
     for column in course.table.columns:
         rule = layout.rule(column.name)
         if rule is None:
             continue
         if column.rule and column.name not in load.cast:
             yield f"{column.name} ({column.source_type}): {column.rule}"
-        if rule.name != load.rename.get(column.name, column.name):
-            yield f"{column.name}: stored under the name {rule.name}"
+        name = target.stored_name(rule.name) if isinstance(target, _ReservesNames) else rule.name
+        if name != load.rename.get(column.name, column.name):
+            yield f"{column.name}: stored under the name {name}"
         if column.type == ZONELESS and rule.stored == INSTANT:
             yield f"{column.name}: read as {course.around.zone or 'UTC'} time, stored in UTC"
     holds_text = any(rule.stored == pa.string() for rule in layout.rules)

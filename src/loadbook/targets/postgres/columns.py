@@ -9,7 +9,13 @@ from loadbook.targets.relational import Types
 
 MAX_NAME_BYTES = 63
 
-CAPABILITIES = Capabilities(
+
+class _Capabilities(Capabilities):
+    def stored_name(self, name: str) -> str:
+        return stored_name(name)
+
+
+CAPABILITIES = _Capabilities(
     max_name_bytes=MAX_NAME_BYTES,
     holds_nul=False,
     stored_as={pa.int8(): pa.int16(), pa.list_(pa.int8()): pa.list_(pa.int16())},
