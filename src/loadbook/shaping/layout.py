@@ -281,5 +281,8 @@ def _mended(
         held == pa.string() or pa.types.is_integer(held)
     )
     rezoned = old.zone is not None and old.zone != now.zone
+    # What an earlier cast has cut off, such as a leading zero or a time of day, does not come back.
+    exact = all(pa.types.is_integer(t) or pa.types.is_decimal(t) for t in (held, rule.steps[-1]))
+    cut = old.cast not in (None, "string", now.cast) and held != rule.steps[-1] and not exact
     untouched = held == rule.stored and not rule.mask
-    return (None if untouched else rule), not (respelled or rezoned or rule.mask == "null")
+    return (None if untouched else rule), not (respelled or rezoned or cut or rule.mask == "null")

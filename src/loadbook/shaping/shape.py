@@ -1,5 +1,6 @@
 """Turn one batch from the source into rows for the target, and rows set aside."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from loadbook.spec.jobs import Load
 
 _NOT_FLAGGED = pa.array(["", "0", "false", "f", "no", "n"])
 _SHOWN_LENGTH = 80
+_PADDED = re.compile(r"(n?char|character|bpchar)\b(?! varying)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -134,11 +136,17 @@ class Shaper:
         passed = None
         for rule, wanted in self.filters:
             result = rule.clear(batch.column(rule.source), self.around)
-            matches = pc.is_in(result.values, wanted)
+            matches = pc.is_in(self._unpadded(rule, result.values), self._unpadded(rule, wanted))
             if result.misfits is not None:
                 matches = pc.and_not(matches, result.misfits)
             passed = matches if passed is None else pc.and_(passed, matches)
         return (batch if passed is None else batch.filter(passed)), passed
+
+    def _unpadded(self, rule: ColumnRule, values: pa.Array) -> pa.Array:
+        """As in SQL, the spaces that fill a char(n) do not count in a comparison."""
+        declared = next(c.source_type for c in self.table.columns if c.name == rule.source)
+        padded = values.type == pa.string() and _PADDED.match(declared)
+        return pc.utf8_rtrim(values, " ") if padded else values
 
     def _stamped(self, columns: dict[str, pa.Array], schema: pa.Schema) -> pa.RecordBatch:
         length = len(next(iter(columns.values())))
