@@ -93,3 +93,20 @@ def test_only_looks_past_the_padding_of_char_but_not_of_varchar(rig, postgres):
     rig.spec(only={"c": ["EU"], "v": ["a"]})
     rig.run()
     assert rig.rows() == [("EU  ", "a")]
+
+
+@pytest.mark.parametrize("keys", [[], ["v"]])
+def test_a_hashed_column_that_gains_a_digit_doubles_no_row(rig, keys, monkeypatch):
+    monkeypatch.setenv("LOADBOOK_MASK_KEY", "k" * 32)
+    table = "CREATE TABLE t (v DECIMAL({}), at INT); INSERT INTO t VALUES (1, 1)"
+    rig.sql(table.format("5,1"))
+    rig.spec(pattern="incremental_by_watermark", watermark="at", keys=keys, mask=["v"])
+    rig.run()
+    rig.sql("DROP TABLE t;" + table.format("9,1"))
+    assert rig.counts() == {"read": 1, "unchanged": 1}
+    rig.sql("DROP TABLE t;" + table.format("9,2"))
+    if keys:
+        with pytest.raises(LoadbookError, match="can no longer be matched"):
+            rig.run()
+    else:
+        assert rig.counts() == {"read": 1, "unchanged": 1}

@@ -152,7 +152,7 @@ class _Drafter:
     def _described(self, column: Column, rule: ColumnRule) -> LoadedColumn:
         mask = rule.mask
         if mask == "hash":
-            mask += f":{self.around.mask_key_digest}"
+            mask += f":{self.around.mask_key_digest}{_spelling(rule.steps[-1])}"
         undecided = column.type == pa.null() and column.name not in self.load.cast and not mask
         localised = rule.steps[-1] != column.type and "timestamp_ltz" in type_name(rule.steps[-1])
         return LoadedColumn(
@@ -182,8 +182,9 @@ class _Drafter:
             mend, same_values = _mended(rule, now, old, held)
             if not same_values and rule.source in self._identifying():
                 raise LoadbookError(
-                    f"The cast, mask or time zone of {rule.source!r} has changed, so the rows in "
-                    f"the target can no longer be matched by it. Undo the change, {_START_AFRESH}."
+                    f"The type, cast, mask or time zone of {rule.source!r} has changed, so the "
+                    "rows in the target can no longer be matched by it. Undo the change, "
+                    f"{_START_AFRESH}."
                 )
             complete = complete and same_values
         now = replace(now, complete=complete or isinstance(self.write, Replace))
@@ -267,6 +268,13 @@ class _Drafter:
         if isinstance(self.write, History):
             return RUN, LOADED_AT, VALID_FROM, VALID_TO, CURRENT
         return (RUN, LOADED_AT, DELETED_AT) if self.write == Upsert("soft") else (RUN, LOADED_AT)
+
+
+def _spelling(kind: pa.DataType) -> str:
+    """A hash is of a value's text, which these types write differently: 1.0 or 1.00."""
+    if pa.types.is_decimal(kind):
+        return f":{kind.scale}" if kind.scale else ""
+    return f":{type_name(kind)}" if pa.types.is_temporal(kind) or pa.types.is_floating(kind) else ""
 
 
 def _mended(
