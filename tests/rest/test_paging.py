@@ -166,6 +166,8 @@ def test_a_mistyped_path_is_named(site, api, endpoint, hint):
 def test_an_error_sent_with_200_is_not_an_empty_read(site, api):
     api.answer = lambda request: {"error": "try later"}
     assert "Its fields: error" in site.declare({"path": "t", "records": "items"}).fails()
+    api.answer = lambda r: {"items": None, "errors": ["busy"]} if r.number("offset") else ROWS
+    assert "an error in place of rows" in site.declare(UNCOUNTED).fails()
 
 
 @pytest.mark.parametrize("endpoint", [OFFSET, UNCOUNTED])

@@ -7,12 +7,13 @@ from typing import Any
 
 import httpx
 
-from loadbook.errors import LoadbookError, suggest
+from loadbook.errors import LoadbookError, PassingError, suggest
 from loadbook.sources.json.values import MISSING, Number, Record, as_record, as_text, find, paths
 from loadbook.sources.rest.wire import Answer
 from loadbook.spec.endpoints import Paging
 
 _USUAL_RECORDS = ("items", "data", "results", "records", "rows", "value")
+_USUAL_ERRORS = ("error", "errors")
 _USUAL_MORE = ("hasMore", "has_more", "more")
 _USUAL_NEXT = ("next", "next_url", "nextLink", "@odata.nextLink", "links.next", "paging.next")
 _USUAL_CURSORS = ("next_cursor", "nextCursor", "nextPageToken", "next_page", "nextPage")
@@ -54,7 +55,12 @@ class Envelope:
             found = find(document, path) if path else MISSING
         elif not document:
             return []
-        if found is None or (found is MISSING and may_lack and not _lists(document)):
+        if not found and isinstance(document, dict) and any(map(document.get, _USUAL_ERRORS)):
+            raise PassingError(
+                f"{label} answered with success, but with an error in place of rows. Nothing was "
+                "committed. Check the API, and the endpoint's `params`."
+            )
+        if found in (None, {}) or (found is MISSING and may_lack and not _lists(document)):
             return []
         if isinstance(found, list | dict):
             return [as_record(item) for item in (found if isinstance(found, list) else [found])]
