@@ -163,9 +163,10 @@ class Cursor:
 
     def check(self) -> None:
         """Whether text holds times shows only in its values."""
+        if self.long_number and isinstance(self.lookback, int):
+            return
         suits = {"number": int, "binary": type(None)}.get(self.kind, timedelta)
-        numeric = self.long_number and isinstance(self.lookback, int)
-        if self.lookback and not (numeric or isinstance(self.lookback, suits)):
+        if self.lookback and not isinstance(self.lookback, suits):
             raise self._unsuitable_lookback()
 
     def _unsuitable_lookback(self) -> LoadbookError:
