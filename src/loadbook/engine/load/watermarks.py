@@ -165,8 +165,8 @@ class Cursor:
         """Whether text holds times shows only in its values."""
         if self.long_number and isinstance(self.lookback, int):
             return
-        suits = {"number": int, "binary": type(None)}.get(self.kind, timedelta)
-        if self.lookback and not isinstance(self.lookback, suits):
+        suits: dict[str, type] = {"number": int, "binary": type(None)}
+        if self.lookback and not isinstance(self.lookback, suits.get(self.kind, timedelta)):
             raise self._unsuitable_lookback()
 
     def _unsuitable_lookback(self) -> LoadbookError:
