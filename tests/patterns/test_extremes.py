@@ -1,5 +1,8 @@
 """Tables that are very wide, rows that are very long, and folders with odd names."""
 
+import subprocess
+import sys
+
 import pytest
 
 from loadbook.compare import workspace
@@ -62,3 +65,13 @@ def test_minus_zero_is_a_change(each_engine, postgres):
     postgres.execute("UPDATE src SET f = '-0'")
     assert each_engine.counts() == {"read": 1, "updated": 1}
     assert str(each_engine.rows("f")) == "[(-0.0,)]"
+
+
+def test_a_comparison_draws_no_progress_bar_on_a_scripts_output(tmp_path):
+    script = """if True:
+        import pathlib, pyarrow
+        from loadbook.compare.workspace import in_workspace
+        from loadbook.model.cancel import Cancel
+        ask = lambda space: space.row("SELECT current_setting('enable_progress_bar')")
+        print(in_workspace(pyarrow.schema([]), [], pathlib.Path(), Cancel(), ask))"""
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path) == b"(False,)\n"

@@ -11,6 +11,8 @@ import duckdb
 
 LOCK_WAIT_SECONDS = 60.0
 BUSY = "Could not set lock|being used by another process|Unique file handle conflict"
+# In a notebook or under `python -c`, DuckDB would draw on standard output.
+QUIET = "SET enable_progress_bar = false"
 
 _POLL_SECONDS = 0.05
 # The file's lock belongs to the whole process, and goes when any one connection closes the file.
@@ -31,6 +33,7 @@ def turn_at(path: Path, check: Callable[[], None]) -> Iterator[None]:
 
 def attach_when_free(db: duckdb.DuckDBPyConnection, attach: str, check: Callable[[], None]) -> None:
     """Raises DuckDB's own error if another process holds the file for too long."""
+    db.execute(QUIET)
     deadline = time.monotonic() + LOCK_WAIT_SECONDS
     while True:
         try:

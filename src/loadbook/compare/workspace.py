@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 import duckdb
 import pyarrow as pa
 
+from loadbook.compare.duckdb_lock import QUIET
 from loadbook.compare.spool import alias
 from loadbook.errors import LoadbookError
 from loadbook.model.cancel import Cancel
@@ -148,6 +149,7 @@ def _workspace(
     }
     try:
         with duckdb.connect(config=config) as db, cancel.ends(db.interrupt):
+            db.execute(QUIET)
             space = Workspace(db, schema, folder)
             extras = [("id", pa.int64()), ("seq", pa.int8()), ("flagged", pa.bool_())]
             space.view("incoming", incoming, pa.schema([*positional(schema), *extras]))

@@ -80,10 +80,7 @@ class DuckdbSession:
         file, name = quoted_text(str(self._path)), quoted_name(self._catalog)
         attach = f"ATTACH {file} AS {name} (TYPE duckdb, READ_ONLY)"
         attach_when_free(connection, attach, self._check)
-        connection.execute(
-            f"USE {name}.main; SET TimeZone = 'UTC';"
-            " SET Calendar = 'gregorian'; SET enable_progress_bar = false"
-        )
+        connection.execute(f"USE {name}.main; SET TimeZone = 'UTC'; SET Calendar = 'gregorian'")
         self._connection = connection
         return connection
 

@@ -62,7 +62,7 @@ class DuckdbFile:
                 f"{self.path}. DuckDB lets one program at a time use a file: close it in "
                 f"the other one. {error}"
             ) from None
-        session.execute(f"USE {CATALOG}; SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+        session.execute(f"USE {CATALOG}; SET TimeZone = 'UTC'")
 
     @contextmanager
     def explained(self) -> Iterator[None]:
