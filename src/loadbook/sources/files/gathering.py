@@ -55,9 +55,6 @@ class Gathering:
             if entry.is_table:
                 self.sheets[entry.path] = [open_delta(self.place, entry.path)]
                 return
-            known = self.before.files.get(entry.path)
-            if not entry.size and known and known.loaded and known.digest != EMPTY:
-                raise Unfinished("it is empty")  # what a failed export leaves is no correction
             may_grow = entry.is_recent
             self.sheets[entry.path] = [
                 sheet
@@ -87,6 +84,9 @@ class Gathering:
 
     def _digest(self, entry: Entry) -> str:
         if not entry.is_table:
+            known = self.before.files.get(entry.path)
+            if not entry.size and known and known.loaded and known.digest != EMPTY:
+                raise Unfinished("it is empty")  # what a failed export leaves is no correction
             return content_digest(self._unpacked(entry))
         table = open_delta(self.place, entry.path)
         self.sheets[entry.path] = [table]
