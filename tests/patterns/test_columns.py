@@ -282,3 +282,22 @@ def test_mysql_zero_dates_become_null_and_are_counted(rig, mariadb):
     rig.run()
     assert rig.rows() == [(1, None), (2, None), (3, date(2031, 5, 9))]
     assert f"In 'day', {NULLED}: 2." in rig.notes
+
+
+def test_a_servers_error_does_not_quote_a_masked_value(rig, postgres):
+    postgres.execute("""CREATE TABLE raw AS SELECT 'hun"ter2' AS pin;
+        CREATE VIEW t AS SELECT pin::int AS pin FROM raw""")
+    rig.source = postgres.connection
+    rig.spec(mask={"pin": "hash"})
+    with pytest.raises(LoadbookError, match="invalid input syntax") as refusal:
+        rig.run()
+    assert "hun" not in str(refusal.value)
+    assert "ter2" not in str(refusal.value)
+
+
+def test_an_offset_that_a_zoneless_column_loses_is_counted(rig):
+    rig.sql("""CREATE TABLE t (at DATETIME); INSERT INTO t VALUES
+        ('2024-01-01 10:00+02:00'), ('2024-01-01 08:00:00Z'), ('2024-01-01 08:00:00+00:00')""")
+    rig.run()
+    assert set(rig.rows()) == {(datetime(2024, 1, 1, 8),)}
+    assert "as the type has no zone: 1." in rig.notes

@@ -170,3 +170,37 @@ def test_a_merge_of_many_unique_keys_finds_no_false_duplicates(each_engine):
     assert rig.counts() == {"read": 210_000, "updated": 105_000, "unchanged": 105_000}
     held = rig.table()
     assert (held.num_rows, sum(held["v"].to_pylist())) == (210_000, -105_000)
+
+
+def test_a_flag_that_says_neither_yes_nor_no_deletes_nothing(rig):
+    rig.sql(VERSIONS)
+    rig.spec(**FOLLOWED, deleted_flag="gone")
+    add(rig, "(1, 1, 1, NULL), (2, 1, 1, '0.0'), (3, 1, 1, '2024-01-01'), (4, 1, 1, ' Deleted')")
+    assert rig.counts() == {"read": 4, "inserted": 2, "flagged": 2}
+    rig.sql("UPDATE t SET gone = 'active', seq = 2")
+    with pytest.raises(LoadbookError, match="'gone' holds a word that says neither"):
+        rig.run()
+    assert rig.rows("id") == [(1,), (2,)]
+
+
+def test_a_whole_read_keeps_the_rows_that_a_flagging_source_has_purged(rig):
+    rig.sql(VERSIONS)
+    rig.spec(**FOLLOWED, deleted_flag="gone")
+    add(rig, "(1, 1, 1, NULL), (2, 1, 2, NULL)")
+    rig.run()
+    rig.sql("DELETE FROM t WHERE id = 1")
+    rig.reset()
+    assert rig.counts() == {"read": 1, "unchanged": 1}
+
+
+def test_hard_deletes_remove_what_soft_ones_had_marked(each_engine):
+    rig = each_engine
+    rig.sql(VERSIONS)
+    rig.spec(pattern="snapshot_merge", keys=["id"], deletes="soft")
+    add(rig, "(1, 1, 1, NULL), (2, 1, 1, NULL)")
+    rig.run()
+    rig.sql("DELETE FROM t WHERE id = 1")
+    rig.run()
+    rig.spec(deletes="hard", expect={"max_shrink": 0})
+    assert rig.counts() == {"read": 1, "unchanged": 1, "deleted": 1}
+    assert rig.rows("id") == [(2,)]

@@ -47,12 +47,13 @@ class _Merge:
             UNION ALL SELECT id, true FROM between_versions
         """)
         changed = self._held_with_key_in("fates WHERE fate IN ('update', 'delete')")
+        absent = "SELECT * EXCLUDE (live) FROM absent"
         if history:
-            ends = [self._ends("ended", f"{changed} WHERE h.live UNION ALL FROM absent", True)]
+            ends = [self._ends("ended", f"{changed} WHERE h.live UNION ALL {absent}", True)]
         elif soft:
-            ends = [self._ends("replaced", changed, False), self._ends("gone", "FROM absent", True)]
+            ends = [self._ends("replaced", changed, False), self._ends("gone", absent, True)]
         else:
-            ends = [self._ends("removed", f"{changed} UNION ALL FROM absent", False)]
+            ends = [self._ends("removed", f"{changed} UNION ALL {absent}", False)]
         counts, live_change = self._count()
         added = self.space.count("adds")
         return Difference(counts, added, tuple(end for end in ends if end.rows), live_change)
@@ -176,9 +177,10 @@ class _Merge:
             spared = f"ANTI JOIN spared s ON {same(by, 'h', 's')}"
         space.run(f"""
             CREATE TABLE absent AS
-            SELECT {listed(self.keys, "h")}, h.place FROM held h
+            SELECT {listed(self.keys, "h")}, h.place, h.live FROM held h
             ANTI JOIN incoming i ON {same(self.keys, "h", "i")} {spared}
-            WHERE {presence is not None} AND h.live AND {same(self.keys, "h", "h")}
+            WHERE {presence is not None} AND {same(self.keys, "h", "h")}
+                AND (h.live OR {self.write == Upsert("hard")})
         """)
         if presence:
             self._acquit(presence.keys)
@@ -232,4 +234,4 @@ class _Merge:
             unchanged=rows - flagged - inserted - updated,
             deleted=deleted + absent,
         )
-        return counts, live_change - absent
+        return counts, live_change - space.count("absent WHERE live")

@@ -15,10 +15,12 @@ from loadbook.shaping.parse import parser_for
 from loadbook.shaping.zones import as_instants
 
 NULLED = "NaN, infinite or zero-date values made null, as the type has no such value"
+OFFSET_APPLIED = "values whose offset was applied and dropped, as the type has no zone"
 CUT = "values cut to the microsecond"
 
 _NOT_A_NUMBER = r"(?i)^[+-]?(nan|inf|infinity)$"
 _NOT_A_DATE = r"(?i)^([+-]?infinity$|0000-00-|\d{4}-00-\d\d|\d{4}-\d\d-00)"
+_OFFSET_FROM_UTC = r":\d\d(\.\d+)? ?[+-][0:]*[1-9]"
 _CAST_ERRORS = (pa.ArrowInvalid, pa.ArrowNotImplementedError)
 
 
@@ -102,6 +104,8 @@ def _parse(text: pa.Array, kind: pa.DataType, zone: str | None) -> Converted:
     if pa.types.is_timestamp(kind):
         changed[CUT] = true_count(pc.match_substring_regex(text, r":\d\d\.\d{6}0*[1-9]"))
         text = pc.replace_substring_regex(text, r"(:\d\d\.\d{6})\d+", r"\1")
+    if kind == ZONELESS:
+        changed[OFFSET_APPLIED] = true_count(pc.match_substring_regex(text, _OFFSET_FROM_UTC))
     whole = _parse_all(text, kind, zone)
     parsed = _each(text, kind, parser_for(kind, zone)) if whole is None else Converted(whole)
     return _without_overflow(replace(parsed, changed=+changed), text)

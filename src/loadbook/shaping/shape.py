@@ -20,7 +20,8 @@ from loadbook.shaping.rules import ColumnRule, Surroundings, rule_for
 from loadbook.shaping.types import type_name
 from loadbook.spec.jobs import Load
 
-_NOT_FLAGGED = pa.array(["", "0", "false", "f", "no", "n"])
+_LIVE = r"^(|0+(\.0*)?|0x0+|0000-00-00.*|false|f|no|n)$"
+_DELETED = r"^([+-]?\d.*|true|t|yes|y|x|d|deleted)$"
 _SHOWN_LENGTH = 80
 _PADDED = re.compile(r"(n?char|character|bpchar)\b(?! varying)", re.IGNORECASE)
 
@@ -158,13 +159,13 @@ class Shaper:
         return fitted(pa.record_batch(columns | stamps), schema)
 
     def _flagged(self, batch: pa.RecordBatch) -> pa.Array | None:
-        """Any value but null, zero, false or no marks a delete, so a `deleted_at` column works."""
+        """Any number but zero or any date marks a delete too. Null where a value says neither."""
         if not self.uses_flag:
             return None
         flags = shown(batch.column(self.load.deleted_flag), self._is_text(self.load.deleted_flag))
-        text = pc.utf8_lower(pc.utf8_trim_whitespace(flags))
-        zero = pc.match_substring_regex(text, r"^(0\.0*|0x0+|0000-00-00.*)$")
-        return pc.invert(pc.or_(pc.is_in(text, _NOT_FLAGGED), zero)).fill_null(False)
+        text = pc.utf8_lower(pc.utf8_trim_whitespace(flags)).fill_null("")
+        deleted = pc.if_else(pc.match_substring_regex(text, _DELETED), True, None)
+        return pc.if_else(pc.match_substring_regex(text, _LIVE), False, deleted)
 
     def _is_text(self, source: str | None) -> bool:
         """Such a column comes as bytes where some of its values are not valid UTF-8."""
@@ -179,6 +180,12 @@ class Shaper:
             for rule in self.layout.rules
             if true_count(misfits := results[rule.source].misfits)
         ]
+        if flagged is not None and flagged.null_count:
+            unclear = (
+                f"The `deleted_flag` {self.load.deleted_flag!r} holds a word that says neither yes "
+                "nor no (give it a view with a boolean column, or use `only`)"
+            )
+            reasons.append(pc.if_else(flagged.is_null(), unclear, pa.scalar(None, pa.string())))
         for name in (*self.load.keys, *self.load.expect.not_null):
             judged_as_read = name not in results or self.load.mask.get(name) == "null"
             missing = (batch.column(name) if judged_as_read else results[name].values).is_null()

@@ -148,11 +148,13 @@ class Loading:
         course, last = self.course, self.attempt.keys_scanned_at
         if not course.finds_deletes or not read.complete:
             return None
+        if course.by_watermark and course.uses_flag:  # such a source may purge rows that live on
+            return None
         keys, certain = read.all(lambda seen: seen.present), self.delivery.certain
         spared = self.delivery.spared
         if not course.whole and self.table.receipt is not None:
             recent = last is not None and self.now - last < course.load.deletes_every
-            if course.mark and (course.uses_flag or recent):
+            if course.mark and recent:
                 return None
             scanned, certain = self._reader.keys()
             if scanned is None:

@@ -1,5 +1,6 @@
 """Read one slice: shape its batches, stage or spool them, and note what was seen."""
 
+import re
 import uuid
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator
@@ -70,7 +71,7 @@ class SliceWork:
         ):
 
             def shaped_rows() -> Generator[tuple[Shaped, pa.Array | None]]:
-                for chunk in _chunks(source, piece, cancel):
+                for chunk in self._discreetly(source, _chunks(source, piece, cancel)):
                     shaped = self.shaper.shape(chunk)
                     progress(shaped.counts)
                     stamps = self._observe(chunk, shaped, seen)
@@ -94,11 +95,24 @@ class SliceWork:
     ) -> list[Path] | None:
         """None if some row's key cannot be told."""
         with spool(self.scratch, f"keys-{uuid.uuid4().hex}", number) as keys:
-            for chunk in _chunks(source, piece, cancel):
+            for chunk in self._discreetly(source, _chunks(source, piece, cancel)):
                 if chunk.unreadable:
                     return None
                 keys.add(self.shaper.keys(chunk))
         return keys.files
+
+    def _discreetly(self, source: Source | Feed, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+        """A server's error may quote a masked value. A feed words its errors itself."""
+        try:
+            yield from chunks
+        except LoadbookError as error:
+            if self.shaper.load.mask and not isinstance(source, Feed):
+                load, table = self.shaper.load, self.shaper.table
+                names = {load.source, table.table, f"{table.schema}.{table.table}"}
+                names |= {column.name for column in table.columns}
+                error.args = (_without_quotes(str(error), names),)
+                raise error from None
+            raise
 
     def _observe(self, chunk: Chunk, shaped: Shaped, seen: Seen) -> pa.Array | None:
         """Gives the watermark of each row kept."""
@@ -128,6 +142,15 @@ class SliceWork:
             rows.append_column("stamp", stamps), None if since is None else cursor.scalar(since)
         )
         return stamps
+
+
+def _without_quotes(message: str, names: set[str]) -> str:
+    """Hide from the first quoted text that is no name to the last quote: values hold quotes too."""
+    for quoted in re.finditer(r"""(?<!\w)(["'])(.*?)\1""", message, re.DOTALL):
+        if quoted[2] not in names:
+            end = max(message.rfind(mark) for mark in "\"'") + 1
+            return f"{message[: quoted.start()]}***{message[end:]}"
+    return message
 
 
 def check_rejects(shaper: Shaper, rejected: int, first_reason: str | None) -> None:
