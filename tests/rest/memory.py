@@ -38,7 +38,7 @@ def megabytes(folder, pages, rows_a_page=500, text_length=100):
 
 
 if __name__ == "__main__":
-    for count in (100, 1000, 2000, 4000):
+    for count in (100, 1000, 2000):
         with tempfile.TemporaryDirectory() as scratch:
             paging, most = megabytes(Path(scratch), count)
         print(f"{count} pages of 500 rows: {max(paging)} MB while paging, {most} MB at most")
