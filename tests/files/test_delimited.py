@@ -34,6 +34,7 @@ ALIKE = {
     "hint": "sep=;\n" + CLEAN.replace(",", ";"),
     "empty rows": CLEAN.replace("\n8", "\n,,,\n  \n8") + ",,,\n,,,\n",
     "total": CLEAN + "Total,,1237.00,\n",
+    "total of every column": CLEAN + "Total,2,1237.00,2\n",
     "padded remark": CLEAN + "Exported on 1 May,,,\n",
     "remarks": CLEAN + "\n2 rows\nThank you for your order\n",
     "joined exports": CLEAN.replace("\n8", "\n\ufeffsku,town,price,day\n8"),
@@ -65,6 +66,11 @@ def test_what_was_detected_is_logged(drop):
         ("name,2023,2024\nx,1,2\n", [("x", 1, 2)]),
         ("firm,staff\nShell,4\nTotal,5\n", [("Shell", 4), ("Total", 5)]),
         ("a,b,c\nx,y,z\nReport server,,\n", [("Report server", None, None), ("x", "y", "z")]),
+        ("firm,land,n\nA,,4\nTotal,,5\n", [("A", None, 4), ("Total", None, 5)]),
+        ("firm,n\nA,4\nB,3\nTotal,9\n", [("A", 4), ("B", 3), ("Total", 9)]),
+        ("k,v\nA,1\n\nB,n/a\nC,3\n", [("A", "1"), ("B", "n/a"), ("C", "3")]),
+        ("Customer numbers\n\nid\n1\n2\n", [(1,), (2,)]),
+        ("id\n\n1\n2\n", [(1,), (2,)]),
         ("a,b\n\nx,y\nz,w\n", [("x", "y"), ("z", "w")]),
         ('a,b\n1,5" pipe\n2,"x\n\nTotal: y"\n', [(1, '5" pipe'), (2, "x\n\nTotal: y")]),
         ("a,b\nNULL,NULL\n1,NA\n", [(1, "NA"), (None, "NULL")]),
@@ -86,6 +92,31 @@ def test_a_file_without_a_header_names_the_setting(drop):
     drop.spec(format={"header_row": 0})
     drop.run()
     assert drop.rows("column_1") == [(1,), (2,)]
+
+
+@pytest.mark.parametrize("first", ["2024-01-02", "02.01.2024", "2001", "12024"])
+def test_a_year_in_the_first_row_does_not_make_it_a_header(drop, first):
+    drop.put("a.csv", f"{first},x\n{first},y\n")
+    assert "header_row: 0" in drop.failure()
+
+
+def test_a_later_file_without_a_header_is_named(drop):
+    drop.put("b.csv", "B,York\nC,Hull\n")
+    drop.loaded("sku,town\nA,Leeds\n")
+    assert "b.csv shares no column" in drop.notes
+
+
+@pytest.mark.parametrize("last", ["Page,Leeds", "#1003,Leeds", "#1003,5"])
+def test_a_ragged_last_row_is_rejected_even_if_it_starts_like_a_remark(drop, last):
+    drop.put("a.csv", f"name,town,n\nAl,York,1\n{last}\n")
+    assert "a.csv, line 3 cannot be read" in drop.failure()
+
+
+@pytest.mark.parametrize("count", [2, 500])
+def test_a_total_with_no_gap_is_told_by_its_sum(drop, count):
+    rows = drop.loaded("item;price\n" + "x;1,5\n" * count + f"Summe;{count * 3 // 2},00\n")
+    assert rows == [("x", Decimal("1.5"))] * count
+    assert "the last row is a total" in drop.notes
 
 
 def test_settings_override_what_would_be_detected(drop):

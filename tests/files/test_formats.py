@@ -57,6 +57,13 @@ def test_a_document_with_two_lists_names_the_setting(drop):
     assert drop.rows() == [(2,)]
 
 
+@pytest.mark.parametrize("lines", ["[]", '[{"n": 1}]'])
+def test_a_document_that_may_be_one_record_says_what_is_left_out(drop, lines):
+    drop.put("a.json", f'{{"order": 5, "lines": {lines}}}')
+    drop.run()
+    assert "such as 'order', is not loaded" in drop.notes
+
+
 def test_bad_json_is_named_by_its_line(drop):
     drop.spec(expect={"max_rejected": 2}, cast={"n": "int"})
     assert drop.loaded('{"n": 1}\n\n{"n": \n{"n": "x"}\n{"n": 2}\n', "a.jsonl") == [(1,), (2,)]
@@ -106,6 +113,7 @@ def test_a_sheet_stays_when_another_is_put_before_it(drop):
     drop.loaded(workbook(Data=[["n", "v"], [1, "a"]]), "a.xlsx")
     book = workbook(Summary=[["n", "v"], [9, "z"]], Data=[["n", "v"], [2, "b"]])
     assert drop.loaded(book, "b.xlsx") == [(1, "a"), (2, "b")]
+    assert "only 'Data' is loaded, not 'Summary'" in drop.notes
     drop.spec(format={"sheet": "Dta"})
     assert "Did you mean 'Data'" in drop.failure()
 
@@ -189,8 +197,9 @@ def test_an_archive_that_grows_past_the_limit_is_refused(drop, monkeypatch, pack
     assert "250 times its size" in drop.failure()
 
 
-def test_an_archive_inside_another_is_refused(drop):
-    drop.put("a.zip", zipped({"b.zip": zipped({"c.csv": "n\n1\n"})}))
+@pytest.mark.parametrize("beside", [{}, {"a.csv": "n\n2\n"}])
+def test_an_archive_inside_another_is_refused(drop, beside):
+    drop.put("a.zip", zipped({"b.zip": zipped({"c.csv": "n\n1\n"}), **beside}))
     assert "holds another archive" in drop.failure()
 
 

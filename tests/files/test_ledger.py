@@ -52,6 +52,13 @@ def test_a_copy_does_not_bring_back_what_was_corrected_but_a_correction_does(dro
     assert held(drop) == [("a.csv", 1)]
 
 
+def test_a_rotated_file_whose_rows_go_is_named_in_a_warning(drop):
+    drop.loaded("n\n1\n")
+    (drop.incoming / "a.csv").rename(drop.incoming / "old.csv")
+    assert drop.loaded("n\n2\n") == [(2,)]
+    assert "warning: The rows of old.csv are not in the table" in drop.notes
+
+
 def test_a_file_corrected_to_no_rows_loses_them(drop):
     drop.put("b.csv", "n\n2\n")
     drop.loaded("n\n1\n")

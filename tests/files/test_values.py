@@ -67,6 +67,8 @@ def test_a_word_that_makes_a_column_text_is_named(drop):
         ("03/04/2024", "dates", "day_first", date(2024, 4, 3)),
         ("03/04/2024", "dates", "%m/%d/%Y", date(2024, 3, 4)),
         ("03/04/05", "dates", "ymd", date(2003, 4, 5)),
+        ("24-03-14", "dates", "year_first", date(2024, 3, 14)),
+        ("24-03-14", "dates", "day_first", date(2014, 3, 24)),
         ("1.234", "decimal", "comma", 1234),
         ("1,234", "decimal", ",", Decimal("1.234")),
     ],

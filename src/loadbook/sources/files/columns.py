@@ -33,7 +33,10 @@ WORDS = {
 }
 _QUESTIONS = {
     "decimal": ("has a decimal mark or a thousands mark", "{decimal: point}` or `comma"),
-    "dates": ("has the day or the month first", "{dates: day_first}` or `month_first"),
+    "dates": (
+        "has the day, the month or the year first",
+        "{dates: day_first}`, `month_first` or `year_first",
+    ),
 }
 
 

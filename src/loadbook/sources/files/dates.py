@@ -68,12 +68,19 @@ def orders(values: pa.Array) -> tuple[frozenset[str], frozenset[str], str | None
     proven, usual, doubt = set(), set(), None
     for day in days.drop_null().unique().to_pylist():
         one, other = _iso_day(day, DAY_FIRST), _iso_day(day, MONTH_FIRST)
-        if bool(one) != bool(other):
+        if _may_start_with_its_year(day) and (one or other):
+            doubt = doubt or values[days.index(day).as_py()].as_py()
+        elif bool(one) != bool(other):
             proven.add(DAY_FIRST if one else MONTH_FIRST)
         elif one != other:
             usual |= {DAY_FIRST} if "." in day else set()  # no country puts the month first so
             doubt = doubt or values[days.index(day).as_py()].as_py()
     return frozenset(proven), frozenset(usual), doubt
+
+
+def _may_start_with_its_year(day: str) -> bool:
+    """24-03-14 is as likely an ISO date cut short. With other signs, the year comes last."""
+    return bool(re.fullmatch(r"\d\d-\d\d-\d\d", day) and _iso_day(day, YEAR_FIRST))
 
 
 def _mapped(values: pa.Array, change: Callable[[str], str | None]) -> pa.Array:

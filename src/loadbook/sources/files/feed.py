@@ -81,19 +81,21 @@ class FileFeed:
         warnings, complete = [*map(shown, notes.waiting(gathering.waiting))], not gathering.waiting
         if not gathering.entries and complete:
             warnings += self._no_match(ask, knows_columns=bool(before))
+        warnings += map(shown, notes.withdrawn(gathering.before, owed))
         paths = owed.paths if owed.news else ()
         sheets = [(gathering.entries[p], sheet) for p in paths for sheet in gathering.sheets[p]]
         table = tabled(ask.load, sheets, before, ask.cancel, thorough=thorough)
         if not ask.keys_only:
             for line in (*notes.files(gathering.before, owed), *notes.detected(table)):
                 ask.supervisor.note("info", shown(line))
+        warnings += notes.briefly(one for _, sheet in sheets for one in sheet.facts.warnings)
         only_waiting = not (complete or paths or owed.replaces)
         if not owed.news or only_waiting or not table.columns:
             # The memory stays as it was, even if stamps have moved: a touch causes no commit.
             nothing = Reading((), complete=complete, warnings=tuple(warnings))
             return Delivery(None, nothing, memory or None, follows_watermark=False)
-        warnings += notes.briefly(one for _, sheet in sheets for one in sheet.facts.warnings)
         warnings += notes.briefly((*notes.strays(table), *notes.respelt(table, before)))
+        warnings += notes.briefly(notes.strangers(table, before))
         digests = {path: list(known[:2]) for path, known in gathering.present.items()}
         pieces = table.pieces(self._place, memory | {_SECOND_TRY: digests})
         learnt = before | {name: one.remembered for name, one in table.columns.items()}

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 
 from loadbook.errors import LoadbookError
 from loadbook.sources.files.limits import MAX_COLUMNS
@@ -25,7 +26,7 @@ _SIGN_OFF = re.compile(  # no row of data starts so
     re.IGNORECASE,
 )
 _REMARK = re.compile(
-    rf"{_SIGN_OFF.pattern}|[#*]|\W*(totals?|sum|count|rows|records|generated|exported|created"
+    rf"{_SIGN_OFF.pattern}|[#*](?!\d)|\W*(totals?|sum|count|rows|records|generated|exported|created"
     r"|printed|downloaded|end of|eof|source|notes?|page|report|confidential|copyright)\b",
     re.IGNORECASE,
 )
@@ -132,11 +133,41 @@ def _is_footer(rows: Sequence[Row], at: int, width: int) -> bool:
     if width < 2:
         return apart and " " in first and bool(_REMARK.match(first))
     if _TOTAL.fullmatch(first.rstrip(":")) and all(map(_VALUE.fullmatch, rest)):
-        return apart or filled(row) < width or first.endswith(":")
+        if apart or len(row) < width or not rest or first.endswith(":"):
+            return True
+        earlier = [one for one in rows[:at] if filled(one)]
+        return _adds_up(row, earlier, are_all=len(rows) < FOOTER_ROWS) or _has_a_gap(row, earlier)
     if len(row) < width:
+        if rest and not (apart or _SIGN_OFF.match(first) or _holds_values(rest)):
+            return False  # a ragged row, whose first value happens to be Page or Report
         return bool(_REMARK.match(first)) or (apart and not rest and not _VALUE.fullmatch(first))
     alone = not rest and bool(row[0].strip()) and " " in first
     return alone and bool(_SIGN_OFF.match(first) or (apart and (width > 2 or _REMARK.match(first))))
+
+
+def _adds_up(total: Row, above: Sequence[Row], *, are_all: bool) -> bool:
+    """Whether one of its numbers is the sum of those above, or at least of the last of them."""
+    for place, cell in enumerate(total):
+        parts = [_amount(row[place]) for row in above if row[place : place + 1] not in ([], [""])]
+        amounts = [part for part in parts if part is not None]
+        if (whole := _amount(cell)) is None or not len(parts) == len(amounts) > 1:
+            continue
+        if whole == sum(amounts) or (whole > sum(amounts) > 0 and not are_all):
+            return True
+    return False
+
+
+def _amount(cell: str) -> Decimal | None:
+    """Before the decimal mark is known: one that three digits follow is taken to group them."""
+    if not (found := re.fullmatch(r"[$€£]?(-?\d[\d.,' ]*?)(?:[.,](\d\d?|\d{4,}))?", cell.strip())):
+        return None
+    return Decimal(re.sub(r"[.,' ]", "", found[1]) + "." + (found[2] or "0"))
+
+
+def _has_a_gap(row: Row, above: Sequence[Row]) -> bool:
+    """Whether it has a gap where the rows above have none."""
+    gaps = [place for place, cell in enumerate(row) if not cell.strip()]
+    return any(all(filled(one[place : place + 1]) for one in above) for place in gaps)
 
 
 def _tidy(cell: str) -> str:
@@ -156,6 +187,9 @@ def _is_title(rows: Sequence[Row], at: int, width: int, full: int) -> bool:
         return True
     if count == 1 and full > 1:
         return bool(row[0].strip()) or full > 2 or not _holds_values(rows[later[0]])
+    if full == 1 and later[0] > at + 1 and len(later) > 1:  # one column: a name, then values
+        values = [_holds_values(rows[n]) for n in (at, *later)]
+        return not any(values[:2]) and all(values[2:])
     # Anything else is a title only if a better header follows it.
     for place, n in enumerate(later[:_TITLE_ROWS]):
         apart = n - at - 1 > place
@@ -166,7 +200,9 @@ def _is_title(rows: Sequence[Row], at: int, width: int, full: int) -> bool:
         values_follow = any(_holds_values(rows[m]) for m in later[place + 1 : place + 2])
         labels = row[0].rstrip().endswith(":") or _holds_values(row)
         if filled(rows[n]) == count:
-            return values_follow and later[place + 1] == n + 1 and (labels or count < 3)
+            # Lines as wide as the table are its first rows, unless they are marked as labels.
+            alone = count < 3 and not any(filled(rows[m]) == count for m in later[:place])
+            return values_follow and later[place + 1] == n + 1 and (labels or alone)
         shorter = extent(row) < extent(rows[n])
         return count * 2 <= filled(rows[n]) or (shorter and (apart or labels or values_follow))
     return False
@@ -174,8 +210,8 @@ def _is_title(rows: Sequence[Row], at: int, width: int, full: int) -> bool:
 
 def _is_like_the_rows(header: Row, below: Sequence[Row]) -> bool:
     """Whether it has a value wherever the rows below do. Years may head columns of numbers."""
-    numeric = [
-        cell.strip()
+    columns = [
+        (cell.strip(), cells)
         for place, cell in enumerate(header)
         if (
             cells := [
@@ -184,9 +220,13 @@ def _is_like_the_rows(header: Row, below: Sequence[Row]) -> bool:
         )
         and all(map(_VALUE.fullmatch, cells))
     ]
-    if not numeric or not all(map(_VALUE.fullmatch, filter(None, numeric))):
+    numeric = [cell for cell, _ in columns]
+    if not any(numeric) or not all(map(_VALUE.fullmatch, filter(None, numeric))):
         return False
-    periods = [
-        cell for cell in numeric if _YEAR.search(cell) and not re.search(r"[.,]\d\d?$", cell)
-    ]
-    return any(numeric) and len(periods) < len(numeric)
+    return not all(_is_period(cell) for cell in numeric) or all(
+        _is_period(cell) for _, cells in columns for cell in cells
+    )
+
+
+def _is_period(cell: str) -> bool:
+    return bool(_YEAR.search(cell)) and not re.fullmatch(r"[-+]?\d+[.,]\d\d?", cell)

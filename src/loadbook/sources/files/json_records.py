@@ -64,17 +64,17 @@ def _parsed(text: str) -> Any:
     return value if isinstance(value, dict) else BadLine("it is not a JSON object", text)
 
 
-def find_records(path: Path, label: str, remembered: str | None) -> str:
-    """Where a document keeps its list of records."""
+def find_records(path: Path, label: str, remembered: str | None) -> tuple[str, tuple[str, ...]]:
+    """Where a document keeps its list of records, and a warning if it may be one record itself."""
     with open_text(path) as file:
         cursor = _Cursor(file, label)
         if cursor.peek() != "{":
-            return WHOLE
+            return WHOLE, ()
         document = cursor.value()
         if cursor.peek() or remembered == WHOLE:
-            return WHOLE
+            return WHOLE, ()
     if remembered and isinstance(find(document, remembered), list):
-        return remembered
+        return remembered, ()
     lists = {
         path: value
         for path, value in paths(document)
@@ -83,13 +83,19 @@ def find_records(path: Path, label: str, remembered: str | None) -> str:
     usual = [path for path in lists if path.rpartition(".")[2].lower() in _USUAL_LISTS]
     choices = usual or [path for path, items in lists.items() if items] or list(lists)
     if not choices:
-        return WHOLE
+        return WHOLE, ()
     if len(choices) > 1 or any(key.lower() == "id" for key in document):
         raise LoadbookError(
             f"{label} may be one record, or hold its records under {' or '.join(choices)}. Say "
             f'which with `format: {{records: {choices[0]}}}`, or `records: "."` for one record.'
         )
-    return choices[0]
+    beside = [key for key in document if not f"{choices[0]}.".startswith(f"{key}.")]
+    if usual or not beside:
+        return choices[0], ()
+    return choices[0], (
+        f"{label}: the records are taken from {choices[0]!r}, and what stands beside it, such as "
+        f'{beside[0]!r}, is not loaded. If it is all one record, set `format: {{records: "."}}`.',
+    )
 
 
 def records_of(path: Path, label: str, records: str) -> Iterator[tuple[int, Any]]:

@@ -44,6 +44,36 @@ def files(before: Manifest, owed: Owed) -> Iterator[str]:
         yield "There is no new content to load."
 
 
+def withdrawn(before: Manifest, owed: Owed) -> Iterator[str]:
+    """A backup looks just like a file that was rotated, whose rows are still wanted."""
+    after = owed.manifest
+    copies = [
+        path
+        for path, known in after.files.items()
+        if known.digest in after.retired and path not in before.files
+    ]
+    if copies:
+        yield (
+            f"The rows of {listed(copies)} are not in the table: the same content was loaded under "
+            "a name that has held other content since, which counts as a correction. If both are "
+            "wanted, have each delivery sent under a name of its own."
+        )
+
+
+def strangers(table: Tabled, before: Mapping[str, Remembered]) -> Iterator[str]:
+    """A file without a header loses its first row to the names of new columns."""
+    known = set(before)
+    for survey in table.surveys:
+        facts, names = survey.sheet.facts, survey.names.values()
+        is_guess = "header_row" in facts.detected and survey.given.header_row is None
+        if is_guess and known and known.isdisjoint(names):
+            yield (
+                f"{facts.label} shares no column with the files before it. If it has no header, "
+                "its first row was taken for one: have it sent again with its header."
+            )
+        known.update(names)
+
+
 def detected(table: Tabled) -> Iterator[str]:
     alike: dict[str, list[str]] = {}
     for survey in table.surveys:

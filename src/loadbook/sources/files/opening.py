@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -81,16 +81,18 @@ class Opener:
                 raise Unfinished("its last row breaks off")
             return [table] if table else []
         detected: dict[str, str | int] = {"type": "jsonl", "encoding": encoding}
+        warnings: tuple[str, ...] = ()
         if not given.records and json_records.is_lines(path, named_so=kind == "jsonl"):
             found = json_records.lines_of(path, label, may_grow=may_grow)
         else:
-            records = given.records or json_records.find_records(
-                path, label, self.remembered.get("records")
-            )
+            if not (records := given.records):
+                remembered = self.remembered.get("records")
+                records, warnings = json_records.find_records(path, label, remembered)
             detected |= {"type": "json", "records": records}
             found = json_records.records_of(path, label, records)
         names = self.json_names
-        return [open_document(found, label, detected, self.load, names, self.scratch, self.cancel)]
+        sheet = open_document(found, label, detected, self.load, names, self.scratch, self.cancel)
+        return [replace(sheet, facts=replace(sheet.facts, warnings=warnings))]
 
 
 def _looks_like_json(path: Path) -> bool:

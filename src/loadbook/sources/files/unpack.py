@@ -127,7 +127,8 @@ class Unpacker:
             glob = Glob(self.member)
             chosen = [n for n in files if glob.matches(str(n)) or glob.matches(n.name)]
         else:
-            data = [n for n in files if n.suffix.lower() in TYPES_BY_SUFFIX or len(files) == 1]
+            suffixes = {*TYPES_BY_SUFFIX, ".gz", ".zip"}  # to be refused, not passed over
+            data = [n for n in files if n.suffix.lower() in suffixes or len(files) == 1]
             chosen = [name for name in data if not _ABOUT_THE_DATA.fullmatch(name.stem)] or data
         if files and not chosen:
             raise LoadbookError(

@@ -140,13 +140,13 @@ def _sheet_names(
         if not chosen:
             raise LoadbookError(f"{label} has no sheet {given!r}. {suggest(given, names)}")
         return chosen, ()
-    if remembered in shown and remembered:
-        return [remembered], ()
     if len(shown) < 2:
         return shown, ()
     sizes = {one.name: (one.height, one.width) for one in map(book.get_sheet_by_name, shown)}
     used = [name for name in shown if sizes[name][0]]
     tables = [name for name in used if min(sizes[name]) > 1] or used  # not a page of notes
+    if remembered and remembered in shown:
+        tables = [remembered, *(name for name in tables if name != remembered)]
     if len(tables) < 2:
         return tables, ()
     warning = (
