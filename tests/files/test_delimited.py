@@ -29,6 +29,7 @@ ALIKE = {
     "spaced and quoted": CLEAN.replace(",", ", ").replace("Köln", '"Köln"'),
     "title": "Prices\n" + CLEAN,
     "title with a comma": "Prices, March 2024\n\n" + CLEAN,
+    "title as wide as the table": "Acme, 1 High St, Leeds, UK\n" + CLEAN,
     "padded title": "Prices,,,\nExported:,2024-05-01,,\n,,,\n" + CLEAN,
     "comments": "# made by a script, nightly\n# do not edit\n" + CLEAN,
     "hint": "sep=;\n" + CLEAN.replace(",", ";"),

@@ -145,6 +145,13 @@ def test_any_other_misfit_is_a_rejected_row(drop, first, misfit):
     assert "'v'" in reason
 
 
+@pytest.mark.parametrize(("first", "later"), [("1e-05", "9007199254740993"), ("5", "12E3")])
+def test_a_value_that_its_columns_type_would_alter_is_rejected(drop, first, later):
+    drop.loaded(column(first))
+    drop.put("b.csv", column("7", later))
+    assert "b.csv, line 3: 'v' holds a code" in drop.failure()
+
+
 def test_text_stays_text_when_a_later_file_has_only_numbers(drop):
     values_of(drop, "007")
     assert values_of(drop, "1.50", name="b.csv") == ["1.50"]

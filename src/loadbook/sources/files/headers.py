@@ -178,6 +178,11 @@ def _holds_values(row: Row) -> bool:
     return any(_VALUE.fullmatch(cell.strip()) for cell in row)
 
 
+def _is_prose(row: Row) -> bool:
+    """As a title with commas is, once it has been cut at them."""
+    return len(row) > 1 and all(cell.startswith(" ") for cell in row[1:])
+
+
 def _is_title(rows: Sequence[Row], at: int, width: int, full: int) -> bool:
     row, count = rows[at], filled(rows[at])
     later = [n for n in range(at + 1, len(rows)) if filled(rows[n])]
@@ -190,6 +195,10 @@ def _is_title(rows: Sequence[Row], at: int, width: int, full: int) -> bool:
     if full == 1 and later[0] > at + 1 and len(later) > 1:  # one column: a name, then values
         values = [_holds_values(rows[n]) for n in (at, *later)]
         return not any(values[:2]) and all(values[2:])
+    if _is_prose(row) and not _is_prose(rows[later[0]]) and len(later) > 1:
+        values = [_holds_values(rows[n]) for n in later[:_TITLE_ROWS]]
+        if not values[0] and all(values[1:]):
+            return True
     # Anything else is a title only if a better header follows it.
     for place, n in enumerate(later[:_TITLE_ROWS]):
         apart = n - at - 1 > place

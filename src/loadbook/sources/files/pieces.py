@@ -20,6 +20,7 @@ from loadbook.sources.files.numbers import POINT
 from loadbook.sources.files.places import Entry, Place
 from loadbook.sources.files.spelling import (
     CHOICES,
+    PAST_FLOAT,
     Spelling,
     is_fractional,
     is_number,
@@ -32,9 +33,15 @@ from loadbook.sources.files.spelling import (
 from loadbook.sources.inference import UNKNOWN, choose, widen
 
 _OFFSET = r":\d\d(\.\d+)?(Z| ?[+-]\d\d(:?\d\d)?)$"
+_CODE = r"[+-]?0\d[\d.]*|\+\d{7,}|\d+E\d+"
 # Values that would parse as the type, but not come out as they went in.
 _CHANGED_BY = {
-    "number": (r"^([+-]?0\d[\d.]*|\+\d{7,})$", "a code with a leading zero or plus", "numbers"),
+    "number": (rf"^({_CODE})$", "a code with a leading zero, a plus or an E", "numbers"),
+    pa.float64(): (
+        rf"^({_CODE}|{PAST_FLOAT})$",
+        "a code, or a whole number with too many digits",
+        "floating-point numbers",
+    ),
     ZONELESS: (_OFFSET, "a time with a zone", "times without one"),
     INSTANT: (r"^\d{4}-\d\d-\d\d([T ][\d:.]+)?$", "a time without a zone", "instants"),
 }
@@ -84,7 +91,7 @@ class Reader:
 
     def changed(self, values: pa.Array) -> tuple[pa.Array, str] | None:
         """Which values the column's type would take but alter, and why their rows are refused."""
-        rule = _CHANGED_BY.get("number" if is_number(self.kind) else self.kind)
+        rule = _CHANGED_BY.get(self.kind, _CHANGED_BY["number"] if is_number(self.kind) else None)
         if rule is None or self.is_cast or self.is_new or values.type != pa.string():
             return None
         pattern, found, held = rule

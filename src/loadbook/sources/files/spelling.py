@@ -22,6 +22,7 @@ CHOICES = {
 _NULLS = ("", "NULL", "null", "\\N")  # except in a column of text
 _BOOLEANS = pa.array(["true", "false", "True", "False", "TRUE", "FALSE"])
 _LONGEST_FLOAT = 24
+PAST_FLOAT = r"-?\d{15,}[1-9]0?"  # a whole number that a float may round
 
 
 class Spelling(NamedTuple):
@@ -128,7 +129,7 @@ def is_fractional(kind: pa.DataType) -> bool:
 
 def quickly(values: pa.Array, kind: pa.DataType) -> pa.Array | None:
     """The values in that type, if each is plainly spelt and loses nothing. It is the path of
-    nearly every value, so it uses no regular expression."""
+    nearly every value, so it shuns regular expressions."""
     if values.null_count == len(values):
         return pa.nulls(len(values), kind)
     if kind == pa.bool_():
@@ -152,6 +153,10 @@ def _are_plain(values: pa.Array, kind: pa.DataType) -> bool:
     lengths = pc.binary_length(values)
     if any(sign in data for sign in strange) or pc.max(lengths).as_py() > room:
         return False
+    if pa.types.is_floating(kind):
+        whole = values.filter(pc.ascii_is_decimal(pc.ascii_ltrim(values, "-")))
+        if pc.match_substring_regex(whole, f"^{PAST_FLOAT}$").true_count:
+            return False
     for zero in ("0", "-0") if b"-" in data else ("0",):
         starts = pc.starts_with(values, zero)
         if starts.true_count:
