@@ -140,6 +140,33 @@ def test_a_watermark_orders_versions_and_filters_no_file(drop):
     assert drop.rows("n", "v") == [(1, "new"), (2, "late")]
 
 
+def dated(*numbers):
+    return "n,at\n" + "".join(f"{number},2024-03-05\n" for number in numbers)
+
+
+def test_a_watermark_changes_nothing_for_append(drop):
+    drop.spec(watermark="at")
+    drop.loaded(dated(1, 2))
+    drop.loaded(dated(2, 3), "b.csv")
+    drop.loaded(dated(2, 4))
+    assert held(drop) == [("a.csv", 2), ("a.csv", 4), ("b.csv", 2), ("b.csv", 3)]
+
+
+def test_without_keys_files_share_a_row_and_a_correction_replaces_its_own(each_target):
+    drop = each_target
+    drop.spec(pattern="incremental_by_watermark", watermark="at")
+    drop.put("a.csv", dated(1, 2, 5, 5))
+    drop.put("b.csv", dated(2, 3, 5))
+    assert drop.counts() == {"read": 7, "inserted": 5, "duplicate": 2}
+    drop.loaded(dated(3, 6), "c.csv")
+    assert drop.rows("n") == [(1,), (2,), (3,), (5,), (5,), (6,)]
+    drop.loaded(dated(4, 5))
+    assert drop.rows("n") == [(2,), (3,), (4,), (5,), (6,)]
+    drop.reset()
+    drop.run()
+    assert drop.rows("n") == [(2,), (3,), (4,), (5,), (6,)]
+
+
 def test_a_key_that_no_file_holds_any_more_is_deleted(drop):
     drop.spec(pattern="incremental_by_watermark", keys="n", watermark="at", deletes="hard")
     drop.put("b.csv", "n,at\n3,2024-03-05\n")

@@ -7,11 +7,28 @@ import pyarrow as pa
 from loadbook.compare.matching import Difference
 from loadbook.compare.workspace import Workspace, listed, same
 from loadbook.model.counts import Counts
+from loadbook.model.target import FILE
 
 
 def add_all(space: Workspace) -> Difference:
     space.run("CREATE TABLE adds AS SELECT id, false AS ended FROM fresh WHERE NOT flagged")
     return _difference(space)
+
+
+def drop_shared(space: Workspace, columns: Sequence[str]) -> int:
+    """Keep a row of several files as often as any one of them has it. Counts those dropped."""
+    every, (file,) = listed(space.aliases(columns)), space.aliases([FILE])
+    before = space.count("fresh")
+    space.run(f"""
+        DELETE FROM fresh WHERE id IN (
+            SELECT id FROM (
+                SELECT *, row_number() OVER (PARTITION BY {every}, {file} ORDER BY id) AS nth
+                FROM (SELECT i.* FROM incoming i SEMI JOIN fresh f ON i.id = f.id)
+            )
+            QUALIFY row_number() OVER (PARTITION BY {every}, nth ORDER BY {file}) > 1
+        )
+    """)
+    return before - space.count("fresh")
 
 
 def add_missing(

@@ -43,7 +43,7 @@ class Delivery:
     certain: bool = True  # if not, a key is deleted only when a second read misses it too
     follows_watermark: bool = True  # if not, watermarks only order the versions of a key
     unfiltered: bool = False  # it has every row that is not spared, whatever `since` was
-    replaces: tuple[str, ...] = ()  # for `append`: held rows with such a `_lb_file` go
+    replaces: tuple[str, ...] = ()  # unless rows are merged: held rows with such a `_lb_file` go
     spared: pa.Table | None = (
         None  # held rows equal to one of these on its columns were not asked for
     )

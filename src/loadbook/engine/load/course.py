@@ -100,6 +100,11 @@ class Course:
     starts_over: str | None  # why a table that was loaded before is read from the start
 
     @property
+    def pools_files(self) -> bool:
+        """Whether a row is held once, however many files have it, though it has no key."""
+        return bool(self.load.files) and self.by_watermark and not self.merges
+
+    @property
     def merges(self) -> bool:
         return isinstance(self.write, Upsert | History)
 

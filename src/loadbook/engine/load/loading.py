@@ -64,7 +64,7 @@ class Loading:
             self.supervisor.note("drift", line)
         if course.starts_over:
             self.supervisor.note("info", f"Reading from the start: {course.starts_over}.")
-        compares = self._compares or bool(course.layout.rewrite)
+        compares = self._compares or course.pools_files or bool(course.layout.rewrite)
         return self._reader.rows(self.delivery, self.table, compares=compares)
 
     def write(self, read: Read) -> Outcome:
@@ -72,8 +72,7 @@ class Loading:
         before, watermark_from = live_rows(table), self._stored_watermark
         presence = self._presence(read)
         planned = self._plan(read, presence)
-        corrected = self.delivery.replaces if self._appends_all else ()
-        ends, removed = ends_of_files(table, corrected, self.opening.scratch)
+        ends, removed = ends_of_files(table, self._corrected, self.opening.scratch)
         change = replace(planned.change, ends=[*planned.change.ends, *ends])
         counts = read.counts + planned.counts + Counts(deleted=removed)
         assert counts.adds_up, counts
@@ -101,6 +100,11 @@ class Loading:
     @property
     def _appends_all(self) -> bool:
         return isinstance(self.course.write, Append) and not self.course.by_watermark
+
+    @property
+    def _corrected(self) -> tuple[str, ...]:
+        """The files whose held rows go."""
+        return self.delivery.replaces if isinstance(self.course.write, Append) else ()
 
     @cached_property
     def _reader(self) -> Reader:
@@ -188,12 +192,14 @@ class Loading:
             if self._same_run and self._same_run.loaded_since:
                 earlier = EarlierTry(datetime.fromisoformat(self._same_run.loaded_since))
         opening = self.opening
-        writer = Writer(course, self.table, read, self.now, opening.scratch, opening.cancel)
+        writer = Writer(
+            course, self.table, read, self.now, opening.scratch, opening.cancel, self._corrected
+        )
         change, found, repeats = writer.change(presence, earlier)
         return _Planned(change, found.counts, found.live_change, repeats)
 
     def _is_only_the_boundary(self, read: Read, receipt: Receipt) -> bool:
-        if not self.course.mark or self.course.layout.columns != receipt.columns:
+        if self._corrected or not self.course.mark or self.course.layout.columns != receipt.columns:
             return False
         seen = digest([seen.boundary for seen in read.slices], None)
         return not read.kept or (seen is not None and seen == receipt.boundary)

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from loadbook.compare.keyed import merge
-from loadbook.compare.keyless import add_all, add_missing
+from loadbook.compare.keyless import add_all, add_missing, drop_shared
 from loadbook.compare.matching import Difference, Matching, Presence
 from loadbook.compare.repeats import settle_repeats
 from loadbook.compare.workspace import Workspace, in_workspace
@@ -51,6 +51,7 @@ class Writer:
     now: datetime
     scratch: Path
     cancel: Cancel
+    corrected: Sequence[str] = ()  # files whose held rows the same commit removes
 
     def change(
         self, presence: Presence | None, earlier: EarlierTry | None
@@ -66,8 +67,9 @@ class Writer:
         course, schema, receipt = self.course, self.course.layout.schema, self.table.receipt
         repeats = settle_repeats(space, matching, keep_versions=isinstance(course.write, History))
         versions = repeats.had_versions or bool(course.mark and receipt and receipt.repeats)
+        shared = drop_shared(space, matching.compared) if course.pools_files else 0
         found = self._compare(space, replace(matching, versions_in_source=versions), earlier)
-        found = replace(found, counts=replace(found.counts, duplicate=repeats.dropped))
+        found = replace(found, counts=replace(found.counts, duplicate=repeats.dropped + shared))
         staged = []
         if found.added:
             staged = self.table.staging(schema).write(space.rows_to_add(matching.closing))
@@ -86,7 +88,17 @@ class Writer:
         sure = [c.name for c in course.layout.columns if c.complete and c.name in columns]
         if earlier:
             return add_missing(space, columns, sure, self._rows_of(earlier, columns))
-        return add_missing(space, columns, sure, self._scan(columns, self._window(space, matching)))
+        return add_missing(
+            space, columns, sure, self._staying(columns, self._window(space, matching))
+        )
+
+    def _staying(self, columns: Sequence[str], scope: Scope) -> Iterator[pa.RecordBatch]:
+        if not self.corrected:
+            yield from self._scan(columns, scope)
+            return
+        for batch in self._scan((*columns, FILE), scope):
+            going = pc.is_in(batch.column(FILE), pa.array(self.corrected, pa.string()))
+            yield batch.filter(pc.invert(going)).select([*columns, PLACE])
 
     def _scan(self, columns: Sequence[str], scope: Scope) -> Iterator[pa.RecordBatch]:
         return scan_as(self.table, self.course.layout.schema, columns, scope)

@@ -4,7 +4,7 @@ import hashlib
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from loadbook.errors import LoadbookError
@@ -42,8 +42,13 @@ class Gathering:
             with self.unless_unfinished(entry):
                 self.present[entry.path] = Known(self._digest(entry), entry.stamp)
         decide = owed_in_addition if ask.accumulates else owed_in_all
+        is_pooled = ask.load.pattern == "incremental_by_watermark" and not ask.load.keys
         while True:  # a file that turns out to be unfinished changes what is owed
             owed = decide(self.before, self.present, self.waiting, goes_on=ask.goes_on)
+            if owed.replaces and is_pooled:
+                # A row that goes with a corrected file may be in another one too.
+                loaded = [path for path in self.present if owed.manifest.files[path].loaded]
+                owed = replace(owed, paths=tuple(sorted(loaded)))
             closed = [path for path in owed.paths if path not in self.sheets]
             if not (owed.news and closed):
                 return owed
