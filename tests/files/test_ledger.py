@@ -167,6 +167,13 @@ def test_without_keys_files_share_a_row_and_a_correction_replaces_its_own(each_t
     assert drop.rows("n") == [(2,), (3,), (4,), (5,), (6,)]
 
 
+def test_files_that_disagree_on_a_key_are_named(drop):
+    drop.spec(pattern="snapshot_merge", keys="n")
+    drop.put("monday.csv", "n,v\n1,a\n")
+    drop.put("tuesday.csv", "n,v\n1,b\n")
+    assert "the key n=1 (in monday.csv and tuesday.csv)" in drop.failure()
+
+
 def test_a_key_that_no_file_holds_any_more_is_deleted(drop):
     drop.spec(pattern="incremental_by_watermark", keys="n", watermark="at", deletes="hard")
     drop.put("b.csv", "n,at\n3,2024-03-05\n")

@@ -8,6 +8,7 @@ from loadbook.compare.matching import Matching
 from loadbook.compare.stamps import text_order
 from loadbook.compare.workspace import Workspace, listed, same
 from loadbook.errors import LoadbookError
+from loadbook.model.target import FILE
 
 
 @dataclass(frozen=True)
@@ -52,8 +53,10 @@ def _settle(
     superseded = "false" if keep_versions else "old"
     # A record sent twice may come under two keys: that is what `dedupe_keys` is for.
     compared = [name for name in matching.compared if name not in matching.keys]
+    from_files = FILE in space.schema.names and FILE not in matching.compared
+    files = [f"{side}.{space.aliases([FILE])[0]}" for side in "ba"] if from_files else []
     clashes = f"""
-        SELECT {listed(f"a.{column}::VARCHAR" for column in by)}
+        SELECT {listed([*(f"a.{column}::VARCHAR" for column in by), *files])}
         FROM incoming b JOIN (
             SELECT i.*, r.first FROM incoming i
             JOIN (FROM repeated WHERE id <> first AND NOT {superseded}) r ON i.id = r.id
@@ -61,8 +64,11 @@ def _settle(
         WHERE {space.differ(compared, "a", "b")} OR a.flagged <> b.flagged
         LIMIT 1
     """
-    for clash in space.stream(clashes, pa.schema((key, pa.string()) for key in keys)):
-        shown = ", ".join(f"{key}={value}" for key, value in clash.to_pylist()[0].items())
+    for clash in space.stream(clashes, pa.schema((name, pa.string()) for name in (*keys, *files))):
+        values = [column[0].as_py() for column in clash.columns]
+        shown = ", ".join(f"{key}={value}" for key, value in zip(keys, values, strict=False))
+        if files:
+            shown += f" (in {' and '.join(sorted(set(values[len(keys) :])))})"
         raise LoadbookError(
             f"The source has different rows for the key {shown}, and nothing tells which is "
             "newer. Nothing was written. Add the missing column to `keys`, or name a `watermark` "
