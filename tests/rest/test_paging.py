@@ -262,3 +262,59 @@ def test_a_page_that_repeats_by_accident_is_healed(site, api):
     api.answer = lambda r: by_offset(rows[:2] * 2 if len(api.requests) < 3 else rows, r, cap=2)
     site.declare(OFFSET, **MERGE).run()
     assert site.rows("id") == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("paging", "beside"),
+    [
+        (None, {"totalResults": 9}),
+        (None, {"meta": {"total_count": 9}}),
+        (None, {"next_cursor": "b"}),
+        (None, {"pagination": {"next_page_token": "b"}}),
+        (None, {"_links": {"next": {"href": "t?o=5"}}}),
+        (None, {"has_next": True}),
+        ("link", {"nextUrl": "t?o=5"}),
+        ({"type": "cursor", "next": "next"}, {"next": {"id": 5}}),
+        ({"type": "cursor", "next": "nextid"}, {"next_id": 5}),
+        ({"type": "cursor", "next": "meta.aftr"}, {"meta": {"after": "b"}}),
+    ],
+)
+def test_a_first_page_that_shows_more_never_passes_for_all(site, api, paging, beside):
+    api.answer = lambda _: {"items": ROWS, **beside}
+    assert "`paging" in site.declare({"path": "t", "paging": paging}).fails()
+    assert not site.has_table()
+
+
+def test_an_answer_that_counts_only_its_own_rows_needs_no_paging(site, api):
+    beside = {"total": 5, "tax": {"total": 90}, "nextPage": 0, "next_review": "soon"}
+    api.answer = lambda _: {"items": ROWS, **beside}
+    assert site.declare().run()["requests"] == 1
+
+
+def test_a_link_may_be_an_object(site, api):
+    def answer(request):
+        items, following = two_after(request)
+        link = f"t?after={following}" if following < 5 else None
+        return {"items": items, "_links": {"next": {"href": link}}}
+
+    api.answer = answer
+    site.declare({"path": "t", "paging": {"type": "link", "next": "_links.next"}}).run()
+    assert site.rows("id") == IDS
+
+
+@pytest.mark.parametrize(("no_rows", "total"), [(None, None), ([], "total")])
+def test_tokens_that_go_on_past_the_last_row_end(site, api, no_rows, total):
+    def answer(request):
+        items, following = two_after(request, "cursor")
+        return {"items": items or no_rows, "next": following, "total": 5}
+
+    api.answer = answer
+    site.declare({"path": "t", "paging": {"type": "cursor", "next": "next", "total": total}}).run()
+    assert site.rows("id") == IDS
+
+
+@pytest.mark.parametrize("paging", [{"type": "offset"}, {"type": "cursor", "next": "next"}])
+def test_a_blank_answer_is_not_the_promised_page(site, api, paging):
+    first = {"items": ROWS, "hasMore": True, "next": "5"}
+    api.answer = lambda request: {} if "5" in request.query.values() else first
+    assert "blank answer" in site.declare({"path": "t", "paging": paging}).fails()

@@ -1,6 +1,8 @@
 """Find the rows in one response, and what it says about the pages that follow."""
 
-from collections.abc import Callable
+import difflib
+import re
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -14,9 +16,16 @@ from loadbook.spec.endpoints import Paging
 
 _USUAL_RECORDS = ("items", "data", "results", "records", "rows", "value")
 _USUAL_ERRORS = ("error", "errors")
-_USUAL_MORE = ("hasMore", "has_more", "more")
+_USUAL_MORE = ("hasMore", "has_more", "more", "hasNext", "has_next")
 _USUAL_NEXT = ("next", "next_url", "nextLink", "@odata.nextLink", "links.next", "paging.next")
-_USUAL_CURSORS = ("next_cursor", "nextCursor", "nextPageToken", "next_page", "nextPage")
+_USUAL_ADDRESSES = ("href", "url", "uri")
+_LIKE_NEXT = re.compile(r"next([_.-]?(page|ur[li]|link|href|cursor|token|offset))*$", re.IGNORECASE)
+_LIKE_TOTAL = re.compile(
+    r"((meta|metadata|page|paging|pagination|@odata)\.)?"
+    r"(count|total_?(count|results|records|items|rows|elements|size)?)",
+    re.IGNORECASE,
+)
+_SLIP = 0.85  # how alike two paths are when one is a slip for the other
 
 
 @dataclass(frozen=True)
@@ -27,6 +36,8 @@ class Page:
     more: bool | None = None
     total: int | None = None
     next: str | None = None  # a cursor or a link
+    blank: bool = False  # the answer had no fields at all
+    null_rows: bool = False  # null stood in place of the list
 
 
 @dataclass(frozen=True)
@@ -40,13 +51,17 @@ class Envelope:
 
     def open(self, document: Any, answer: Answer, label: str, *, first: bool) -> Page:
         more, total = self._more(document), self._total(document, answer)
-        link = self._next(document, answer)
+        link = None if more is False else self._next(document, answer, label)
         records = self._records(document, label, may_lack=total == 0 or more is False)
         if self.is_column:
             records = [{k: v for k, v in one.items() if self.is_column(k)} for one in records]
         if first and records:
             self._check_paths(document, label, total)
-        return Page(records, answer.url, answer.date, more, total, link)
+            if self.paging.type in (None, "link") and not (link or more is not None or total):
+                self._check_whole(document, answer, label, len(records))
+        blank = document in (None, {})
+        null_rows = find(document, self.records or _usual_records(document) or "") is None
+        return Page(records, answer.url, answer.date, more, total, link, blank, null_rows)
 
     def _records(self, document: Any, label: str, *, may_lack: bool) -> list[Record]:
         found = document
@@ -92,14 +107,18 @@ class Envelope:
         digits = (text or "").removesuffix(".0")
         return int(digits) if digits.isdecimal() and len(digits) < 20 else None
 
-    def _next(self, document: Any, answer: Answer) -> str | None:
+    def _next(self, document: Any, answer: Answer, label: str) -> str | None:
         if self.paging.next:
-            value = find(document, self.paging.next)
+            value = _address(find(document, self.paging.next))
+            if value is True or (value and isinstance(value, list | dict)):
+                raise LoadbookError(
+                    f"`paging.next` is {self.paging.next!r}, but what {label} has there is neither "
+                    "text nor a number. Give the dotted path to the cursor or link itself."
+                )
             return (as_text(value) or None) if isinstance(value, Number | str) else None
         if answer.next_link or self.records == ".":
             return answer.next_link
-        usual = (*_USUAL_NEXT, *(() if self.paging.type else _USUAL_CURSORS))
-        links = (find(document, path) for path in usual)
+        links = (_address(find(document, path)) for path in _USUAL_NEXT)
         return next((as_text(one) for one in links if one and isinstance(one, Number | str)), None)
 
     def _check_paths(self, document: Any, label: str, total: int | None) -> None:
@@ -113,14 +132,44 @@ class Envelope:
             missing.append(("more", paging.more))
         # The last page may rightly lack `next`, so only a near miss shows a slip.
         if paging.next and find(document, paging.next) is MISSING:
-            others = (path for path, value in paths(document) if value and isinstance(value, str))
-            if any("next" in path.lower() for path in others):
+            others = [path for path, _ in self._facts(document)]
+            near = difflib.get_close_matches(paging.next, others, cutoff=_SLIP)
+            if near or any("next" in path.lower() for path in others):
                 missing.append(("next", paging.next))
         for field, path in missing:
             raise LoadbookError(
                 f"`paging.{field}` is {path!r}, but the answer from {label} has no such value. "
                 + suggest(path, known)
             )
+
+    def _check_whole(self, document: Any, answer: Answer, label: str, rows: int) -> None:
+        """A first page must not pass for all of the rows while it shows that there are more."""
+        if self.paging.next:
+            return
+        header = ("X-Total-Count", answer.headers.get("x-total-count", ""))
+        for name, text in (header, *self._facts(document)):
+            counts = name == header[0] or _LIKE_TOTAL.fullmatch(name)
+            if _LIKE_NEXT.search(name) or (counts and text.isdecimal() and float(text) > rows):
+                raise LoadbookError(
+                    f"{label} sent {rows:,} rows, and its {name!r} says that it has more pages. "
+                    "Give the endpoint `paging`, of type offset, page, cursor or link, with any "
+                    "`next`; or `paging: none` if the first answer is all that you want."
+                )
+
+    def _facts(self, document: Any) -> Iterator[tuple[str, str]]:
+        """What the answer says beside its rows, but for the usual ways to say nothing."""
+        for path, value in paths(document if self.records != "." else None):
+            text = as_text(value) if isinstance(value, Number | str) else None
+            if text and text not in ("0", "-1") and not path.startswith(f"{self.records}."):
+                yield path, text
+
+
+def _address(value: Any) -> Any:
+    """A link may be an object, as in HAL."""
+    if not isinstance(value, dict):
+        return value
+    held = (value[name] for name in _USUAL_ADDRESSES if name in value)
+    return next(held, value if any(value.values()) else None)
 
 
 def _lists(document: Any) -> list[str]:

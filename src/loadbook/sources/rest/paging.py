@@ -11,6 +11,7 @@ from loadbook.sources.rest.pages import Page
 from loadbook.spec.endpoints import Paging
 
 _ECHOES = 3  # the same page again this often in a row is no accident of order
+_NULL_PAGES = 10  # in a row: a server may go on giving tokens past its last row
 
 Fetch = Callable[[httpx.URL, bool], Page]  # the address, and whether it is the first page
 
@@ -29,10 +30,21 @@ class Walk:
 
     def pages(self) -> Iterator[Page]:
         if self.paging.type in ("offset", "page"):
-            return self._without_echoes(self._by_position())
+            return self._without_echoes(self._as_promised(self._by_position()))
         if self.paging.type in ("cursor", "link"):
-            return self._by_token()
+            return self._as_promised(self._by_token())
         return self._single()
+
+    def _as_promised(self, pages: Iterator[Page]) -> Iterator[Page]:
+        promised = False
+        for page in pages:
+            if promised and page.blank:
+                raise PassingError(
+                    f"{self.label} said that it has more rows, and then sent a blank answer. "
+                    "Nothing was committed. Run again; if it goes on, check the API."
+                )
+            promised = bool(page.more)
+            yield page
 
     def _single(self) -> Iterator[Page]:
         page = self.fetch(self.url, True)
@@ -95,9 +107,13 @@ class Walk:
         page = self._ask([(param, sent)] if sent else [], self.size, True)
         # Brent's method finds a cycle of any length with one remembered token.
         landmark, steps, stride = None, 0, 1
+        received = null_pages = 0
         while True:
             yield page
-            if page.more is False or not page.next:
+            received += len(page.records)
+            null_pages = null_pages + 1 if page.null_rows and not page.more else 0
+            counted = received == page.total and not (page.records or page.more or paging.estimate)
+            if page.more is False or not page.next or counted or null_pages == _NULL_PAGES:
                 break
             if page.next in (sent, landmark):
                 if page.more or (page.records and page.total is None):
