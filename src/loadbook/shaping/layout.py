@@ -175,6 +175,11 @@ class _Drafter:
             now = replace(now, type=old.type, zone=old.zone)
         elif old.type == _UNDECIDED:
             mend = None if rule.stored == held else rule
+        elif self._has_become_mixed(rule, now, old, held):
+            change = f"The column {rule.source!r} changed from {type_name(held)} to mixed types"
+            self._drifted(change, "it is stored as string")
+            mend, same_values = _mended(rule, now, old, held)
+            complete = complete and same_values
         elif (now.cast, now.mask, now.zone) == (old.cast, old.mask, old.zone):
             rule = replace(rule, stored=self._type_after_drift(rule, now, old, held))
             mend = None if rule.stored == held else replace(rule, steps=(), mask=None)
@@ -191,6 +196,23 @@ class _Drafter:
         so_far = replace(now, gone=old.gone) if rule.source not in self.new or old.gone else None
         self.carried[origin] = Carried(origin, pa.field(rule.name, rule.stored), mend, so_far)
         return rule, now
+
+    def _has_become_mixed(
+        self, rule: ColumnRule, now: LoadedColumn, old: LoadedColumn, held: pa.DataType
+    ) -> bool:
+        """JSON declares no types, so values of a second kind make text in any run, as in the first.
+
+        Not where rows are ordered by the column, or matched by values that would be respelled."""
+        load = self.load
+        matched = isinstance(self.write, History) or rule.source in self._identifying()
+        return (
+            load.on_drift == "evolve"
+            and not (now.cast or now.mask or old.cast or old.mask)
+            and any(c.name == rule.source and c.source_type == "json" for c in self.table.columns)
+            and rule.stored == pa.string() != held
+            and rule.source not in (*load.watermark, load.deleted_flag)
+            and (pa.types.is_integer(held) or held == pa.bool_() or not matched)
+        )
 
     def _type_after_drift(
         self, rule: ColumnRule, now: LoadedColumn, old: LoadedColumn, held: pa.DataType

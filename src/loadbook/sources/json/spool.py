@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,8 @@ _BATCH_CHARACTERS = 4_000_000
 _FILE_BYTES = 64 * 2**20
 _TIMES = frozenset({"date", "zoneless", "instant"})
 _BOOLEAN = Evidence(frozenset({"boolean"}))
+_BLANK = Evidence(frozenset({"blank"}))  # "": null among dates, and text anywhere else
+_NO_TEXT = pa.scalar(None, pa.string())
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,7 @@ class SpoolSlice:
 
     file: Path
     fields: Mapping[str, str | None]  # each column's field in the file, if it has one
+    dates: frozenset[str | None] = frozenset()  # the fields in which "" is null
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         """Every column, as text."""
@@ -70,6 +73,8 @@ class SpoolSlice:
             while stream.tell() < stream.size():  # each batch has a schema of its own
                 for batch in pa.ipc.open_stream(stream):
                     held = dict(zip(batch.schema.names, batch.columns, strict=True))
+                    for place in self.dates & held.keys():
+                        held[place] = _without_blanks(held[place])
                     nulls = pa.nulls(batch.num_rows, pa.string())
                     yield pa.record_batch(
                         {name: held.get(place, nulls) for name, place in self.fields.items()}
@@ -132,7 +137,9 @@ class Spool:
         columns = []
         for keys in (*self._known, *new):
             known = self._known[keys].type if keys in self._known else UNKNOWN
-            kind = choose(self._evidence.get(keys, Evidence()), known)
+            found = self._evidence.get(keys, Evidence())
+            kind = choose(replace(found, forms=found.forms - _BLANK.forms), known)
+            kind = kind if pa.types.is_temporal(kind) else choose(found, known)
             name = names[keys]
             columns.append(JsonColumn(name, keys, pa.string() if name in as_text else kind))
         return columns
@@ -140,7 +147,8 @@ class Spool:
     def slices(self, columns: Sequence[JsonColumn]) -> list[SpoolSlice]:
         self._flush()
         fields = {column.name: self._fields.get(column.keys) for column in columns}
-        return [SpoolSlice(file, fields) for file in self._files]
+        dates = frozenset(fields[one.name] for one in columns if pa.types.is_temporal(one.type))
+        return [SpoolSlice(file, fields, dates) for file in self._files]
 
     def _start(self, keys: Keys) -> _Cells:
         if keys not in self._fields:
@@ -189,6 +197,12 @@ def _evidence(values: pa.Array, kinds: set[type]) -> Evidence:
         return examine(lower)
     if kinds == {bool}:
         return _BOOLEAN
-    if kinds == {str} and (found := examine(values)).forms <= _TIMES:
-        return found
+    if kinds == {str}:
+        filled = _without_blanks(values)
+        if (found := examine(filled)).forms <= _TIMES:
+            return found | _BLANK if filled.null_count > values.null_count else found
     return TEXT
+
+
+def _without_blanks(values: pa.Array) -> pa.Array:
+    return pc.if_else(pc.equal(values, ""), _NO_TEXT, values)
