@@ -318,3 +318,19 @@ def test_a_blank_answer_is_not_the_promised_page(site, api, paging):
     first = {"items": ROWS, "hasMore": True, "next": "5"}
     api.answer = lambda request: {} if "5" in request.query.values() else first
     assert "blank answer" in site.declare({"path": "t", "paging": paging}).fails()
+
+
+@pytest.mark.parametrize(("held", "links"), [(1, False), (5, False), (4, True), (4, False)])
+def test_not_found_ends_a_read_only_after_a_page_that_looks_last(site, api, held, links):
+    def answer(request):
+        end = request.number("page") * 2
+        items = ROWS[:held][end - 2 : end]
+        link = "t?page=next" if links and end < held else None
+        return {"items": items, "next": link} if items else Reply({}, status=404)
+
+    api.answer = answer
+    site.declare({"path": "t", "paging": {"type": "page", "size": 2}})
+    if held % 2 or links:
+        assert site.run()["rows_read"] == held
+    else:
+        assert "404" in site.fails()

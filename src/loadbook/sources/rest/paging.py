@@ -7,10 +7,12 @@ import httpx
 
 from loadbook.errors import LoadbookError, PassingError
 from loadbook.sources.rest import urls
+from loadbook.sources.rest.client import Refusal
 from loadbook.sources.rest.pages import Page
 from loadbook.spec.endpoints import Paging
 
 _ECHOES = 3  # the same page again this often in a row is no accident of order
+_PAST_THE_END = (404, 416)  # some servers have no empty page
 _NULL_PAGES = 10  # in a row: a server may go on giving tokens past its last row
 
 Fetch = Callable[[httpx.URL, bool], Page]  # the address, and whether it is the first page
@@ -60,10 +62,19 @@ class Walk:
         by_offset = paging.type == "offset"
         start = int(paging.start or (0 if by_offset else 1))
         received = pages = 0
+        fullest, linked, looks_last = size or 0, False, False
         while True:
             position = start + (received if by_offset else pages)
-            page = self._ask([(paging.param or str(paging.type), str(position))], size, not pages)
+            asked = [(paging.param or str(paging.type), str(position))]
+            try:
+                page = self._ask(asked, size, not pages)
+            except Refusal as refusal:
+                if looks_last and refusal.status in _PAST_THE_END:
+                    return
+                raise
             count = len(page.records)
+            looks_last = (count < fullest or linked) and not (page.more or page.next)
+            fullest, linked = max(fullest if pages else 0, count), linked or bool(page.next)
             received, pages = received + count, pages + 1
             if page.more and not count:
                 raise PassingError(
