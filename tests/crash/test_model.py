@@ -23,6 +23,10 @@ from tests.targets.places import open_place
 
 BEFORE_COMMIT = ("reading", "read", "staged", "lease checked")
 STEPS = (*BEFORE_COMMIT, "committed")
+MISHAPS = ("fails", "dies", "freezes", "loses the control database")
+EVERY_TRIAL = [(step, mishap) for step in STEPS for mishap in MISHAPS]
+# Before staging no target differs, and after the lease check a database's rival waits for its lock.
+IN_A_DATABASE = [trial for trial in EVERY_TRIAL if trial[0] in ("staged", "committed")]
 
 
 class Story:
@@ -33,7 +37,7 @@ class Story:
         self.world, self.expected = World(), Expected(name)
         self.loaded_world = None
         self.trap = None
-        self.sprung = set()
+        self.sprung = False
         self.day = date(2026, 1, 1)
         connections = {"s": {"type": "sqlite", "path": "source.db"}, "t": place.connection}
         load = {"source": "s", "target": "t", "retries": 0, **LOADS[name]}
@@ -41,22 +45,25 @@ class Story:
         (folder / "loadbook.yaml").write_text(json.dumps(spec))
         self._instrument(monkeypatch)
 
-    def live(self, rounds):
-        for _ in range(rounds):
+    def live(self, trials):
+        """Until each (step, mishap) has happened. A round with no change reaches no commit."""
+        waiting = self.random.sample(trials, len(trials))
+        for _ in range(5 * len(trials)):
             self.day += timedelta(days=1)
             self.world.change(self.random, self.random.choice([0, 1, 3, 8]))
             drifts = self.random.random() < 0.25
             if drifts:
                 self.world.drift(self.random)
             self._write_source()
-            self._round(may_undo=not drifts)
+            self.sprung = False
+            self._round(*waiting[-1], may_undo=not drifts)
+            if self.sprung:
+                waiting.pop()
+            if not waiting:
+                return
+        pytest.fail(f"never reached: {waiting}")
 
-    def _round(self, may_undo):
-        steps = list(STEPS)
-        if self.place.connection["type"] != "delta":
-            steps.remove("lease checked")  # there a rival waits for the frozen one's lock
-        step = self.random.choice(steps)
-        mishap = self.random.choice(["fails", "dies", "freezes", "loses the control database"])
+    def _round(self, step, mishap, may_undo):
         before = self._target()
         self.trap = (step, lambda: self._suffer(step, mishap, may_undo))
         self._run()
@@ -79,7 +86,7 @@ class Story:
             assert tuple(map(sum, zip(*logged, strict=True))) == counts, story
 
     def _suffer(self, step, mishap, may_undo):
-        self.sprung.add((step, mishap))
+        self.sprung = True
         if mishap in ("dies", "freezes"):
             # Its successor finds everything just as this attempt has left it.
             with closing(sqlite3.connect(self.folder / ".loadbook/control.db")) as control, control:
@@ -163,8 +170,7 @@ class Story:
 @pytest.mark.parametrize("kind", ["delta", "duckdb", "postgres"])
 def test_the_target_equals_the_model(kind, name, request, tmp_path, monkeypatch):
     story = Story(tmp_path, open_place(kind, request), name, kind, monkeypatch)
-    story.live(rounds=20 if kind == "delta" else 6)
-    assert len(story.sprung) >= 3
+    story.live(EVERY_TRIAL if kind == "delta" else IN_A_DATABASE)
 
 
 @pytest.mark.slow
@@ -173,7 +179,7 @@ def test_it_fails_without_the_fence(request, tmp_path, monkeypatch):
     monkeypatch.setattr(LakeTable, "sweep", lambda *_: None)  # which relies on the fence
     story = Story(tmp_path, open_place("delta", request), "snapshot", "fence", monkeypatch)
     with pytest.raises(AssertionError, match="freezes when lease checked"):
-        story.live(rounds=200)
+        story.live(EVERY_TRIAL * 5)
 
 
 @pytest.mark.slow
@@ -182,4 +188,4 @@ def test_it_fails_without_the_receipt_check(request, tmp_path, monkeypatch):
     monkeypatch.setattr(loading.Loading, "_same_run", None)
     story = Story(tmp_path, open_place("delta", request), "append", "receipt", monkeypatch)
     with pytest.raises(AssertionError, match="when committed"):
-        story.live(rounds=200)
+        story.live(EVERY_TRIAL * 5)
