@@ -81,6 +81,17 @@ def test_the_first_row_with_no_update_date_is_not_lost(site, api, load):
     assert site.rows("id") == [1, 2]
 
 
+def test_the_first_undated_row_is_found_by_the_daily_search(site, api, monkeypatch):
+    rows = [{"id": 1, "at": day(2)}]
+    api.answer = lambda request: after(rows, request)
+    site.declare(SINCE, **INCREMENTAL).run()
+    rows.append({"id": 2, "at": None})
+    quiet = site.run()
+    assert (quiet["requests"], quiet["committed"]) == (1, False)
+    monkeypatch.setattr("loadbook.sources.rest.fetching.SWEEP_EVERY", timedelta(0))
+    assert (site.run()["requests"], site.rows("id")) == (2, [1, 2])
+
+
 def test_a_filter_that_is_seen_to_return_undated_rows_is_trusted(site, api):
     rows = [{"id": 1, "at": day(2)}, {"id": 2, "at": None}]
     api.answer = lambda request: rows

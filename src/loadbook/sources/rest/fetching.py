@@ -20,6 +20,8 @@ from loadbook.sources.rest.pull import Findings, Order, Pull
 from loadbook.sources.rest.questions import Questions
 from loadbook.sources.rest.stamps import Stamp, text_order
 
+SWEEP_EVERY = timedelta(days=1)
+
 _LONG_AGO = datetime(1, 1, 3, tzinfo=UTC)
 
 
@@ -100,7 +102,14 @@ class Fetching:
         questions = self._questions
         if questions.low is None or not questions.may_miss_undated:
             return False
-        return questions.expects_undated and not found.rows["undated_in_filter"]
+        called_for = questions.expects_undated or self._sweep_is_due
+        return called_for and not found.rows["undated_in_filter"]
+
+    @property
+    def _sweep_is_due(self) -> bool:
+        """Nothing announces the first row without a date, so now and then it is looked for."""
+        last = self._memory.swept_at
+        return last is None or datetime.now(UTC) - datetime.fromisoformat(last) >= SWEEP_EVERY
 
     def _orders(self) -> Iterator[Order]:
         """A new or changed parent's rows may be of any age, so all of them are asked for."""
@@ -159,7 +168,10 @@ class Fetching:
         follows = self._family and (self._spares_parents or questions.can_filter)
         position = self._family.position if self._family and follows else None
         spelling = old.spelling if found.spelling is None else found.spelling
-        memory = Memory(to_memory(columns), spelling, undated, position)
+        swept_at = old.swept_at
+        if questions.may_miss_undated and self._sweep_is_due:
+            swept_at = datetime.now(UTC).isoformat(timespec="seconds")
+        memory = Memory(to_memory(columns), spelling, undated, swept_at, position)
         if found.settled:
             return memory
         reach = found.first_date if isinstance(found.highest, datetime) else found.highest

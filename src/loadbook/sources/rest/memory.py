@@ -10,6 +10,7 @@ class Memory:
     spelling: str | None = None  # of the watermark's times
     # Rows with a null watermark have been seen; and whether the API's filter returns them.
     undated: Literal["seen", "covered"] | None = None
+    swept_at: str | None = None  # when such rows were last looked for, to within a day
     parents: str | None = None  # parent rows loaded up to then have been followed
     # A read that may have missed rows moves no position. These say how far it came: once the next
     # read has covered the same ground, the positions move there.
