@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 PLUGIN_GROUP = "loadbook.sources"
 MAX_JOB_ROWS = 100_000
 
-# type: (module under sources.sql, its Dialect class, the extra that brings its driver)
+# By connection type: its module under sources.sql, its Dialect, and the extra with its driver.
 DIALECTS: dict[str, tuple[str, str, str | None]] = {
     "sqlite": ("sqlite", "Sqlite", None),
     "postgres": ("postgres", "Postgres", "postgres"),

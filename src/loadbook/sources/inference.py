@@ -164,9 +164,9 @@ def _measured(form: str, values: pa.Array) -> Evidence:
     if form == "exponent":
         numbers = [Decimal(text) for text in values.unique().to_pylist()]
         sizes = [number.adjusted() + 1 for number in numbers if number]
-        digits = [len(number.as_tuple().digits) for number in numbers]
+        lengths = [len(number.as_tuple().digits) for number in numbers]
         scale = max(-int(number.as_tuple().exponent) for number in numbers)
-        lost = max(digits) > _FLOAT_DIGITS or any(abs(n) > _FLOAT_LARGEST_DIGITS for n in sizes)
+        lost = max(lengths) > _FLOAT_DIGITS or any(abs(n) > _FLOAT_LARGEST_DIGITS for n in sizes)
         return Evidence(forms, max([0, *sizes]), max(scale, 0), past_float=lost)
     if form not in _EXACT:
         return Evidence(forms)
