@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 
+import chdb
 import pytest
 
 from tests.targets.places import KINDS, open_place
@@ -26,7 +27,9 @@ def shop(mariadb_server, chinook):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
-def test_chinook_arrives_value_for_value_and_follows_a_change(kind, shop, request, tmp_path):
+def test_chinook_arrives_value_for_value_and_follows_a_change(
+    kind, shop, request, tmp_path, monkeypatch
+):
     def rows_compared():
         total = 0
         for table in tables:
@@ -57,3 +60,11 @@ def test_chinook_arrives_value_for_value_and_follows_a_change(kind, shop, reques
     assert rows_compared() == 15_607
     merged = [row for row in loadbook(tmp_path, "log") if row["job"] == "Track"][-1]
     assert (merged["rows_updated"], merged["rows_unchanged"]) == (10, 3493)
+
+    if kind == "delta":
+        monkeypatch.chdir(place.root)  # chdb reads only below the current folder
+        for condition in ("TrackId <= 10", "UnitPrice >= 1", "Composer IS NULL", "Bytes < 200000"):
+            ask = f"SELECT TrackId FROM {{}} WHERE {condition} ORDER BY TrackId"
+            found = chdb.query(ask.format(f"deltaLakeLocal('{place.root / 'Track'}')"), "CSV")
+            expected = [track for (track,) in shop.query(ask.format("Track"))]
+            assert list(map(int, found.bytes().split())) == expected != [], condition
