@@ -15,7 +15,7 @@ from loadbook.compare.matching import Difference, Matching
 from loadbook.compare.stamps import text_order
 from loadbook.compare.workspace import Workspace, listed, positional, same
 from loadbook.model.counts import Counts
-from loadbook.model.target import DELETED_AT, PLACE, VALID_TO, Ends, Scope
+from loadbook.model.target import PLACE, Ends, Scope, ended_by
 from loadbook.model.writes import History, Upsert
 
 Scan = Callable[[Sequence[str], Scope], Iterator[pa.RecordBatch]]
@@ -68,8 +68,7 @@ class _Merge:
 
     @cached_property
     def ended_by(self) -> tuple[str, ...]:
-        """The column that is set on a row that is no longer current, if the table has one."""
-        return tuple(name for name in (VALID_TO, DELETED_AT) if name in self.space.schema.names)[:1]
+        return ended_by(self.space.schema)
 
     @cached_property
     def spared_by(self) -> list[str]:

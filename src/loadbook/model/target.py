@@ -24,6 +24,11 @@ RAW = "_lb_raw"
 PLACE = "_lb_place"  # never stored: where a scanned row lies, as the target counts
 
 
+def ended_by(schema: pa.Schema) -> tuple[str, ...]:
+    """The one column that is set on a row that is no longer live, if the table has it."""
+    return tuple(name for name in (VALID_TO, DELETED_AT) if name in schema.names)[:1]
+
+
 @dataclass(frozen=True)
 class Capabilities:
     """What a target can hold. Shaping reads this, so that `plan` can show each rule."""

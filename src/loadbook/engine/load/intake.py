@@ -16,7 +16,7 @@ from loadbook.model.attempt import Supervisor
 from loadbook.model.cancel import Cancel
 from loadbook.model.feed import Ask, Delivery, Feed
 from loadbook.model.source import Description, Request, Source
-from loadbook.model.target import DELETED_AT, LOADED_AT, VALID_TO, Opening, Scope
+from loadbook.model.target import LOADED_AT, Opening, Scope, ended_by
 from loadbook.model.writes import Append
 from loadbook.shaping.columns import columns_to_read
 
@@ -134,7 +134,7 @@ def _parent_rows(
                 + suggest(column, names)
             )
         wanted = [*(names[column] for column in columns), LOADED_AT]
-        ended = [name for name in (VALID_TO, DELETED_AT) if name in table.schema.names][:1]
+        ended = ended_by(table.schema)
         for batch in table.scan([*wanted, *ended], Scope()):
             live = batch.filter(batch.column(ended[0]).is_null()) if ended else batch
             yield live.select(wanted).rename_columns([*columns, LOADED_AT])

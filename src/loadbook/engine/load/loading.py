@@ -22,15 +22,14 @@ from loadbook.model.feed import Delivery
 from loadbook.model.receipt import Receipt, Watermark
 from loadbook.model.target import (
     CURRENT,
-    DELETED_AT,
     LOADED_AT,
     RUN,
     VALID_FROM,
-    VALID_TO,
     Change,
     Opening,
     Scope,
     Table,
+    ended_by,
 )
 from loadbook.model.writes import Append, Replace
 from loadbook.shaping.rewrite import rewritten
@@ -300,6 +299,6 @@ def live_rows(table: Table) -> int:
         return 0
     if not receipt.doubt:
         return receipt.live_rows
-    for ended in (name for name in (VALID_TO, DELETED_AT) if name in schema.names):
-        return sum(batch.column(0).null_count for batch in table.scan([ended], Scope()))
+    if ended := ended_by(schema):
+        return sum(batch.column(0).null_count for batch in table.scan(ended, Scope()))
     return table.count()
