@@ -19,6 +19,18 @@ class Watermark:
 
 
 @dataclass(frozen=True)
+class Position:
+    """A place between two transactions of a change log."""
+
+    log: str  # names the server's log. Places in different logs cannot be compared
+    at: int  # grows along the log, and fits 63 bits
+    text: str  # as the server spells it
+    # The log's own JSON about one table, such as which later transactions its snapshot saw.
+    # It stays true if the position is moved on over a part of the log that has no change to it.
+    facts: Any = None
+
+
+@dataclass(frozen=True)
 class LoadedColumn:
     """How one source column lies in the target."""
 
@@ -75,6 +87,7 @@ class Receipt:
     doubt: str | None = None  # why the rows may not be what this receipt says
     glance: Glance | None = None
     backfill: Backfilled | None = None
+    position: Position | None = None  # in the source's change log
 
     def to_json(self) -> str:
         return json.dumps({"format": FORMAT, **vars(self)}, separators=(",", ":"), default=vars)
@@ -92,6 +105,8 @@ class Receipt:
             stored[name] = stored[name] and Watermark(**stored[name])
         if backfill := stored.get("backfill"):
             stored["backfill"] = Backfilled(**_known(Backfilled, backfill))
+        if position := stored.get("position"):
+            stored["position"] = Position(**_known(Position, position))
         if glance := stored.get("glance"):
             stored["glance"] = Glance(
                 **_known(Glance, glance | {"unread": tuple(glance["unread"])})

@@ -62,6 +62,6 @@ __all__ = [
     "runs",
 ]
 
-REVISION = "0003"
+REVISION = "0006"
 REVISION_TABLE = "schema_revision"
 POSTGRES_SCHEMA = "loadbook"

@@ -14,6 +14,7 @@ from loadbook.spec.jobs import Load
 from loadbook.spec.project import Settings
 
 if TYPE_CHECKING:
+    from loadbook.model.changes import Following
     from loadbook.shaping.rules import Surroundings
 
 
@@ -26,6 +27,7 @@ class Ports:
     settings: Settings
     scratch: Path  # each attempt makes its own folder in it
     parent: tuple[Load, Target] | None = None  # the load whose rows this one follows
+    following: "Following | None" = None  # for a load that follows its source's change log
 
     def surroundings(self, load: Load) -> "Surroundings":
         from loadbook.shaping.rules import Surroundings

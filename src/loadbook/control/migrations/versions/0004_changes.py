@@ -1,0 +1,8 @@
+"""Where each load stands in its change log."""
+
+revision = "0004"
+down_revision = "0003"
+
+
+def upgrade() -> None:
+    pass
