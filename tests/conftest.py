@@ -74,6 +74,11 @@ def mariadb_server():
 
 
 @pytest.fixture(scope="session")
+def mysql_server():
+    yield from _running(servers.mysql_server)
+
+
+@pytest.fixture(scope="session")
 def minio_server():
     yield from _running(servers.minio_server)
 
@@ -113,6 +118,12 @@ def postgres(postgres_server):
 @pytest.fixture
 def mariadb(mariadb_server):
     with mariadb_server.fresh() as database:
+        yield database
+
+
+@pytest.fixture
+def mysql(mysql_server):
+    with mysql_server.fresh() as database:
         yield database
 
 

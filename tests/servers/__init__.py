@@ -5,7 +5,13 @@ with postgres_server() as server, server.fresh() as database:
 """
 
 from tests.servers.apis import datasette_server, json_server
-from tests.servers.databases import Database, DatabaseServer, mariadb_server, postgres_server
+from tests.servers.databases import (
+    Database,
+    DatabaseServer,
+    mariadb_server,
+    mysql_server,
+    postgres_server,
+)
 from tests.servers.programs import Missing
 from tests.servers.stores import Bucket, Container, azurite_server, minio_server
 from tests.servers.vault import vault_server
@@ -21,6 +27,7 @@ __all__ = [
     "json_server",
     "mariadb_server",
     "minio_server",
+    "mysql_server",
     "postgres_server",
     "vault_server",
 ]

@@ -1,4 +1,4 @@
-"""PostgreSQL and MariaDB, each handing out fresh databases."""
+"""PostgreSQL, MariaDB and MySQL, each handing out fresh databases."""
 
 import getpass
 import os
@@ -121,6 +121,9 @@ def postgres_server(**other_settings):
         "listen_addresses": HOST,
         "unix_socket_directories": "",
         "wal_level": "logical",
+        "max_replication_slots": 100,
+        "max_wal_senders": 50,
+        "max_prepared_transactions": 10,
         "max_connections": 200,
         "timezone": "UTC",
         "fsync": "off",
@@ -144,15 +147,22 @@ def postgres_server(**other_settings):
             yield _announced(PostgresDatabase(port, "postgres"))
 
 
-@contextmanager
 def mariadb_server(*more_flags):
     """MariaDB; or MySQL, when LOADBOOK_TEST_MYSQLD gives the path of its `mysqld`."""
-    mysqld = os.environ.get("LOADBOOK_TEST_MYSQLD")
-    if mysqld:
-        install, install_flags = mysqld, ["--initialize-insecure"]
-    else:
-        mysqld, install = find("mariadb", "mariadbd"), find("mariadb", "mariadb-install-db")
-        install_flags = ["--auth-root-authentication-method=normal", "--skip-test-db"]
+    if os.environ.get("LOADBOOK_TEST_MYSQLD"):
+        return mysql_server(*more_flags)
+    mariadbd, install = find("mariadb", "mariadbd"), find("mariadb", "mariadb-install-db")
+    install_flags = ["--auth-root-authentication-method=normal", "--skip-test-db"]
+    return _mysql_family(mariadbd, install, install_flags, more_flags)
+
+
+def mysql_server(*more_flags):
+    mysqld = os.environ.get("LOADBOOK_TEST_MYSQLD") or find("mysql", "mysqld")
+    return _mysql_family(mysqld, mysqld, ["--initialize-insecure"], more_flags)
+
+
+@contextmanager
+def _mysql_family(mysqld, install, install_flags, more_flags):
     with server_folder("mariadb") as folder:
         # Two servers that share a tmpdir remove each other's files.
         common = ["--no-defaults", f"--datadir={folder / 'data'}", f"--tmpdir={folder}"]

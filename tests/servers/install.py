@@ -16,6 +16,7 @@ JSON_SERVER = "json-server@0.17.4"
 BY_HAND = {
     "postgres": "install PostgreSQL's server, or put micromamba on PATH",
     "mariadb": "install MariaDB's server (the package mariadb-server)",
+    "mysql": "put MySQL's mysqld or micromamba on PATH",
     "minio": "put minio or micromamba on PATH",
     "azurite": "put npm or micromamba on PATH",
     "vault": "put vault or micromamba on PATH",
@@ -79,6 +80,7 @@ def main():
         ("postgres", lambda: from_debian("postgresql")),
         ("postgres", lambda: from_conda_forge("postgres", "postgresql")),
         ("mariadb", lambda: from_debian("mariadb-server")),
+        ("mysql", lambda: from_conda_forge("mysql", "mysql-server")),
         ("minio", lambda: from_conda_forge("minio", "minio-server")),
         ("azurite", lambda: from_npm("azurite", AZURITE)),
         ("vault", lambda: from_conda_forge("vault", "vault")),

@@ -8,6 +8,7 @@ TOOLS = Path(__file__).resolve().parents[2] / ".tools"
 PROGRAMS = {
     "postgres": ("postgres", "initdb"),
     "mariadb": ("mariadbd", "mariadb-install-db"),
+    "mysql": ("mysqld",),
     "minio": ("minio",),
     "azurite": ("azurite-blob", "node"),
     "vault": ("vault",),
@@ -34,7 +35,7 @@ def find(server, program):
         "/usr/sbin",
     ]
     found = shutil.which(program, path=os.pathsep.join(map(str, folders)))
-    if found is None:
+    if found is None or (server == "mysql" and Path(found).resolve().name == "mariadbd"):
         raise Missing(f"{server} is not installed (no {program}): see docs/contributing.md")
     return found
 
