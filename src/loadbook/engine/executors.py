@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from loadbook.engine.attempt import Work
@@ -15,6 +15,7 @@ from loadbook.spec.tasks import Task
 
 if TYPE_CHECKING:
     from loadbook.engine.load import Ports
+    from loadbook.engine.spark.cluster import Cluster
 
 TableWork = Callable[[Load, Attempt, "Ports", Supervisor, Cancel], Outcome]
 
@@ -30,7 +31,9 @@ class Executor:
     glance: Callable[[Load, str, str, Cancel], Outcome | None] | None = None
 
 
-def local(connections: Connections, operation: TableWork | None = None) -> Executor:
+def local(
+    connections: Connections, operation: TableWork | None = None, spark: "Cluster | None" = None
+) -> Executor:
     """With an `operation`, that is done to a load's table in place of loading it."""
 
     def address(load: Load) -> str:
@@ -47,7 +50,13 @@ def local(connections: Connections, operation: TableWork | None = None) -> Execu
             return run_task(job, attempt, connections, supervisor, cancel)
         from loadbook.engine.load import run_load
 
-        return (operation or run_load)(job, attempt, connections.ports(job), supervisor, cancel)
+        ports = connections.ports(job)
+        if spark and not operation:
+            with IMPORTING:
+                from loadbook.engine.spark.placing import SparkSpread
+
+            ports = replace(ports, spread=SparkSpread(spark, job, connections, supervisor))
+        return (operation or run_load)(job, attempt, ports, supervisor, cancel)
 
     def expect(loads: Sequence[Load]) -> None:
         """Lets a source describe many tables in one query. Each load meets its own faults."""

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from loadbook.model.cancel import Cancel
 from loadbook.model.receipt import Receipt
+from loadbook.model.spread import Spread
 
 RUN = "_lb_run"
 LOADED_AT = "_lb_loaded_at"
@@ -90,6 +91,7 @@ class Opening:
     scratch: Path  # a private local folder that exists, and goes when the attempt ends
     cancel: Cancel
     partitions: tuple[str, ...] = ()  # target column names; only Delta has a use for them
+    spread: Spread | None = None  # other machines that may share the work
 
 
 class Table(Protocol):

@@ -4,8 +4,9 @@ import re
 import uuid
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ import pyarrow.compute as pc
 
 from loadbook.compare.spool import spool
 from loadbook.engine.load.boundary import Boundary
+from loadbook.engine.load.glance import Witness
+from loadbook.engine.load.intake import READERS, Intake
 from loadbook.engine.load.watermarks import Cursor, Mark
 from loadbook.errors import LoadbookError
 from loadbook.model.cancel import Cancel
@@ -21,7 +24,7 @@ from loadbook.model.counts import Counts
 from loadbook.model.feed import Feed
 from loadbook.model.rows import true_count
 from loadbook.model.source import Bound, Chunk, Source
-from loadbook.model.target import REASON, Staging
+from loadbook.model.target import REASON, Opening, Staging, Table
 from loadbook.shaping.shape import Shaped, Shaper
 
 
@@ -142,6 +145,49 @@ class SliceWork:
             rows.append_column("stamp", stamps), None if since is None else cursor.scalar(since)
         )
         return stamps
+
+
+@dataclass(frozen=True)
+class Readers:
+    """Threads of this process, or machines that each of its threads waits for."""
+
+    read: Callable[[Any, int, Cancel], Seen]  # a slice and its number
+    most: int  # at once
+
+
+@contextmanager
+def readers_for(
+    work: SliceWork,
+    intake: Intake,
+    table: Table,
+    slices: int,
+    progress: Callable[[Counts], None],
+) -> Iterator[Readers]:
+    source, described = intake.source, work.shaper.table
+    opening: Opening | None = getattr(intake, "opening", None)  # a feed is always read here
+    if opening is None or opening.spread is None or not isinstance(source, Witness):
+        placing = nullcontext(None)
+    else:
+        staging = partial(table.staging, work.shaper.layout.schema)
+        placing = opening.spread.reading(slices, described.estimated_rows, staging, opening)
+    with placing as crew:
+        if crew is None:
+            yield Readers(partial(work.read, source, progress=progress), READERS)
+            return
+        assert isinstance(source, Witness)
+        source.request = None  # it will not see the rows
+
+        def elsewhere(piece: Any, number: int, cancel: Cancel) -> Seen:
+            read = partial(work.read, source.source, piece, number, progress=_unheard)
+            seen = crew.do(read, cancel)
+            progress(seen.counts)  # only now, so that a task's failed tries are not counted
+            return seen
+
+        yield Readers(elsewhere, crew.width)
+
+
+def _unheard(counts: Counts) -> None:
+    pass
 
 
 def _without_quotes(message: str, names: set[str]) -> str:
