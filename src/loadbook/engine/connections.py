@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -12,6 +13,7 @@ from loadbook.spec.project import Specs
 
 if TYPE_CHECKING:
     from loadbook.engine.load import Ports
+    from loadbook.model.changes import ChangeLog, Following
     from loadbook.model.feed import Feed
     from loadbook.model.source import Source
     from loadbook.model.target import Target
@@ -28,10 +30,13 @@ class Connections:
         self.specs = specs
         self.folder = folder
         self.secrets = secrets
+        self.scratch = folder / ".loadbook" / "scratch"
+        self.following: Callable[[Load], Following] | None = None  # only within a call
         self._budgets = budgets
         self._lock = threading.Lock()
         self._sources: dict[str, Source | Feed] = {}
         self._targets: dict[str, Target] = {}
+        self._logs: dict[str, ChangeLog] = {}
 
     def source(self, name: str) -> "Source | Feed":
         with self._lock:
@@ -49,6 +54,17 @@ class Connections:
                 self._targets[name] = open_target(self.specs.connections[name], self.access(name))
             return self._targets[name]
 
+    def log(self, name: str, known_as: str) -> "ChangeLog":
+        """`known_as` is its name on the source."""
+        source = self.source(name)
+        with self._lock:
+            from loadbook.sources.changes import open_log
+
+            if name not in self._logs:
+                connection = self.specs.connections[name]
+                self._logs[name] = open_log(connection, self.access(name), source, known_as)
+            return self._logs[name]
+
     def ports(self, load: Load) -> "Ports":
         with self._lock:  # threads that import the same packages at once can deadlock
             from loadbook.engine.load import Ports
@@ -61,16 +77,18 @@ class Connections:
             source_connection=self.specs.connections[load.source],
             secrets=self.secrets,
             settings=self.specs.settings,
-            scratch=self.folder / ".loadbook" / "scratch",
+            scratch=self.scratch,
+            following=self.following(load) if self.following and load.follows_log else None,
             parent=(parent, self.target(parent.target)) if parent else None,
         )
 
     def close(self) -> None:
-        opened: list[tuple[str, Source | Feed | Target]] = [
+        opened: list[tuple[str, ChangeLog | Source | Feed | Target]] = [
+            *self._logs.items(),
             *self._sources.items(),
             *self._targets.items(),
         ]
-        self._sources, self._targets = {}, {}
+        self._logs, self._sources, self._targets = {}, {}, {}
         for name, connection in opened:
             try:
                 connection.close()

@@ -15,6 +15,7 @@ from loadbook.spec.project import Settings
 
 if TYPE_CHECKING:
     from loadbook.model.changes import Following
+    from loadbook.model.spread import Spread
     from loadbook.shaping.rules import Surroundings
 
 
@@ -28,6 +29,7 @@ class Ports:
     scratch: Path  # each attempt makes its own folder in it
     parent: tuple[Load, Target] | None = None  # the load whose rows this one follows
     following: "Following | None" = None  # for a load that follows its source's change log
+    spread: "Spread | None" = None  # other machines that may share the work
 
     def surroundings(self, load: Load) -> "Surroundings":
         from loadbook.shaping.rules import Surroundings
