@@ -10,6 +10,10 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --prefer
 EXTRAS = $(shell $(BIN)/python -c 'import tomllib; \
 	extras = tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"]; \
 	print(",".join(sorted(extras.keys() - {"spark", "airflow"})))')
+# Airflow is tested in an environment of its own, so its many packages bind no pin.
+EXTRA_FLAGS = $(shell $(BIN)/python -c 'import tomllib; \
+	extras = tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"]; \
+	print(*(f"--extra {name}" for name in sorted(extras.keys() - {"airflow"})))')
 
 .PHONY: install demo test quick lint format servers soak bench pins
 
@@ -47,7 +51,7 @@ bench: servers
 # Keeps the versions already pinned; `make pins UPGRADE=--upgrade` takes the newest.
 pins: | $(BIN)/python
 	@test -x $(BIN)/uv || $(PIP) -c $(PINS) uv
-	$(BIN)/uv pip compile pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
+	$(BIN)/uv pip compile pyproject.toml $(EXTRA_FLAGS) --group dev --universal --python-version 3.11 \
 		--no-annotate --custom-compile-command "make pins" --quiet -o $(PINS) $(UPGRADE)
 
 $(BIN)/python:

@@ -9,6 +9,7 @@ ROOT = Path(__file__).parents[1]
 
 def test_every_declared_package_is_pinned_within_its_range():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    del project["project"]["optional-dependencies"]["airflow"]  # it has an environment of its own
     groups = [
         project["project"]["dependencies"],
         *project["project"]["optional-dependencies"].values(),

@@ -103,6 +103,8 @@ if not TYPE_CHECKING:  # a type checker would take every misspelt name for a rea
     def __getattr__(name: str) -> object:
         if name == "__version__":
             return importlib.import_module("importlib.metadata").version(__name__)
+        if name == "airflow":
+            return importlib.import_module(f"{__name__}.airflow")
         for home, names in _HOMES.items():
             if name in names:
                 return getattr(importlib.import_module(f"{__name__}.{home}"), name)

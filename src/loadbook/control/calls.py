@@ -23,6 +23,7 @@ GIVEN_UP = (
 NOT_KNOWN_YET = "Run again: the next attempt finds out from the target whether this one committed."
 TASK_NOT_KNOWN = "Run again: the next attempt re-attaches to a remote run, or starts the task anew."
 LIVE = ("running", "stopping")  # of a run's statuses
+HELD = "held"  # as `pid_space`, marks a hold (see holds.py); `host` then says whose it is
 
 _OPEN = select(calls.c.stop_because).where(calls.c.id == bindparam("which"))
 
@@ -94,7 +95,7 @@ def interrupted(kind: str, reason: str) -> str:
 
 
 def describe(row: Row[Any]) -> str:
-    return f"process {row.pid} on {row.host}"
+    return str(row.host) if row.pid_space == HELD else f"process {row.pid} on {row.host}"
 
 
 def why_gone(row: Row[Any], now: datetime | None) -> str | None:
@@ -102,6 +103,8 @@ def why_gone(row: Row[Any], now: datetime | None) -> str | None:
     if Process(row.host, row.pid_space, row.pid, row.process_started).is_seen_dead():
         return f"{describe(row)} died"
     if now is not None and row.expires_at < now:
+        if row.pid_space == HELD:
+            return f"{describe(row)} never finished it"
         return f"{describe(row)} sent no heartbeat within lease_timeout"
     return None
 
@@ -112,7 +115,7 @@ def still_live(db: Connection, rows: Iterable[Row[Any]], now: datetime | None) -
     for row in rows:
         if reason := why_gone(row, now):
             close(db, row.id, reason)
-            _fail_if_deserted(db, row)
+            end_if_deserted(db, row)
         else:
             live.append(row)
     return live
@@ -156,14 +159,17 @@ def _began_nothing(db: Connection, attempt: Row[Any]) -> bool:
     return bool(is_remote) and db.execute(asked).first() is None
 
 
-def _fail_if_deserted(db: Connection, row: Row[Any]) -> None:
+def end_if_deserted(db: Connection, row: Row[Any], status: str = "failed") -> None:
+    """End the run of a call that has been closed, unless another is still in it."""
     scope = Scope(row.project, row.environment)
     others = exists().where(scope.owns(calls), calls.c.run == row.run)
     deserted = runs.update().where(
         scope.owns(runs), runs.c.run == row.run, runs.c.status.in_(LIVE), ~others
     )
-    failed = deserted.values(status="failed", failed_calls=runs.c.failed_calls + 1)
-    db.execute(failed.values(ended_at=datetime.now(UTC)))
+    ended = deserted.values(
+        status=status, failed_calls=runs.c.failed_calls + int(status == "failed")
+    )
+    db.execute(ended.values(ended_at=datetime.now(UTC)))
 
 
 def any_at_work(db: Connection) -> bool:

@@ -78,6 +78,10 @@ class Interventions:
                 run = runs.update().where(self._scope.owns(runs), runs.c.run == number)
                 db.execute(run.values(stopped_because=why))
                 db.execute(run.where(runs.c.status == "running").values(status="stopping"))
+                is_hold = schema.calls.c.pid_space == calls.HELD  # it has no process to hear this
+                for hold in db.execute(select(schema.calls).where(its_calls, is_hold)).all():
+                    calls.close(db, hold.id)
+                    calls.end_if_deserted(db, hold, "stopped")
 
     def _mark(self, db: Connection, kind: Kind, job: str, reason: str | None) -> Intervention:
         serial, made = record(db, self._scope, kind, reason, job=job)

@@ -3,11 +3,11 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from sqlalchemy import Connection, Row, Update, func, select
 
-from loadbook.control import blocks, calls, interventions, schema
+from loadbook.control import blocks, calls, holds, interventions, schema
 from loadbook.control.calls import Call
 from loadbook.control.database import Database
 from loadbook.control.interventions import Intervention
@@ -95,6 +95,7 @@ class Runs:
         may_join: bool,
         afresh: bool = False,
         has_precursor: bool = False,
+        hold: bool = False,
     ) -> Run:
         """Open the run, resume it, or join it while it is live. Raises BatchBusy."""
         with self._database.write() as db:
@@ -127,6 +128,8 @@ class Runs:
                 )
                 db.execute(reopen)
             calls.begin(self._database, db, call, row.run, batch)
+            if hold:
+                holds.take(self._database, db, call, row.run, batch)
         return run
 
     def replan(self, call: Call, run: Run, *, jobs: Collection[str], again: bool) -> Run:
@@ -136,12 +139,23 @@ class Runs:
             return self._with_work(db, run, jobs, again)
 
     def leave(
-        self, call: Call, run: Run, *, jobs: Collection[str], status: str, broken: bool = False
+        self,
+        call: Call,
+        run: Run,
+        *,
+        jobs: Collection[str],
+        status: str,
+        broken: bool = False,
+        hold: Literal["renew", "release"] | None = None,
     ) -> list[str]:
         """End the call. The last to leave gives the run its status, which is never a success if
         it is `broken`. Returns those of the batch's `jobs` that are still to do, and not paused."""
         with self._database.write() as db:
             was_live = calls.close(db, call.id)
+            if hold == "renew":
+                holds.renew(self._database, db, holds.id_of(self._scope, run.batch, call.trigger))
+            elif hold == "release":
+                calls.close(db, holds.id_of(self._scope, run.batch, call.trigger))
             standings = self._standings(db, run.number)
             owed = set(jobs) - interventions.paused(db, self._scope).keys()
             left = {job: standings.get(job, Standing()) for job in owed}
@@ -157,6 +171,10 @@ class Runs:
                 now = datetime.now(UTC)
                 db.execute(still_open.values(status=status, ended_at=now, failed_calls=failures))
         return sorted(left)
+
+    def standings(self, run: int) -> dict[str, Standing]:
+        with self._database.glance() as db:
+            return self._standings(db, run)
 
     def dependency_status(self, job: str, run: int) -> str | None:
         """Of a job that this call does not run: its status in this run if it has one there, or
@@ -235,9 +253,11 @@ class Runs:
         advice = "Wait for it, or join it with -s and the same date."
         if other.stop_because:
             advice = "It is stopping: wait for it."
+        otherwise = f"If that process is gone, the batch frees itself in {max(seconds, 1):.0f}s."
+        if other.pid_space == calls.HELD:
+            otherwise = "If it is no longer running there, `loadbook stop` frees the batch."
         return BatchBusy(
             f"Batch {other.batch!r} already has a live run: run {other.run} for {db.scalar(its)}, "
             f"in {calls.describe(other)} since {other.started_at:%Y-%m-%d %H:%M:%S} UTC. {advice} "
-            "If that process is gone, the batch frees "
-            f"itself in {max(seconds, 1):.0f}s."
+            f"{otherwise}"
         )

@@ -154,6 +154,13 @@ class JobRetrying:
 
 
 @dataclass(frozen=True)
+class RetryLeft:
+    """The job's failure is worth another try, which is left to the orchestrator."""
+
+    job: str
+
+
+@dataclass(frozen=True)
 class JobEnded:
     result: JobResult
 
@@ -185,6 +192,7 @@ Event = (
     | JobProgress
     | JobNoted
     | JobRetrying
+    | RetryLeft
     | JobEnded
     | StageEnded
     | RunStopping

@@ -3,12 +3,15 @@
 import datetime as dt
 import time
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
 from loadbook.control.calls import Call
 from loadbook.control.catalog import Published
+from loadbook.control.ledger import Ledger
 from loadbook.control.runs import BatchBusy, Run
 from loadbook.control.store import Control
 from loadbook.engine import events, policy
@@ -18,14 +21,16 @@ from loadbook.engine.dates import business_date
 from loadbook.engine.dispatch import dispatching, patience
 from loadbook.engine.events import JobResult, RunResult, RunStatus, StageResult
 from loadbook.engine.executors import Executor
+from loadbook.engine.parts import Part, blocked_jobs
 from loadbook.engine.setting import Setting, Teller
 from loadbook.engine.stages import Stages
 from loadbook.engine.stopping import StopRequests
-from loadbook.errors import LoadbookError
+from loadbook.errors import LoadbookError, suggest
 from loadbook.importing import IMPORTING
 from loadbook.model.access import Secrets
 from loadbook.model.cancel import Cancel
 from loadbook.spec.project import Batch, Specs
+from loadbook.spec.spark import ENGINES
 from loadbook.spec.tasks import Task
 
 __all__ = ["DEFAULT_WORKERS", "BatchBusy", "RunRequest", "RunResult", "run_batch", "run_in"]
@@ -46,16 +51,22 @@ class RunRequest:
     workers: int = DEFAULT_WORKERS
     trigger: str = "python"  # what started it, for the record
     afresh: bool = False  # abandon what the run has done so far
+    engine: str | None = None  # by default, the project's
+    part: Part | None = None  # in place of a selection, where an orchestrator drives the run
 
     def __post_init__(self) -> None:
         if self.workers < 1:
             raise LoadbookError(f"--workers must be 1 or more, not {self.workers}.")
+        if self.engine is not None and self.engine not in ENGINES:
+            raise LoadbookError(
+                f"There is no engine {self.engine!r}. {suggest(self.engine, ENGINES)}"
+            )
         if self.afresh and self.is_narrowed:
             raise LoadbookError("--afresh redoes the whole run. To redo some jobs, use --again.")
 
     @property
     def is_narrowed(self) -> bool:
-        return bool(self.select or self.exclude)
+        return bool(self.select or self.exclude or self.part)
 
 
 def run_batch(
@@ -80,12 +91,18 @@ def run_batch(
 def run_in(
     setting: Setting, catalog: Published, request: RunRequest, republish: Republish | None
 ) -> RunResult:
-    if not (lineage := catalog.specs.settings.lineage):
+    settings = catalog.specs.settings
+    with ExitStack() as stack:
+        if (request.engine or settings.engine) == "spark":
+            from loadbook.engine.spark.cluster import Cluster
+
+            cluster = stack.enter_context(Cluster(settings.spark, setting.folder))
+            setting = replace(setting, spark=cluster)
+        if settings.lineage:
+            with IMPORTING:
+                from loadbook.engine.telemetry.lineage import emitting
+            setting = stack.enter_context(emitting(setting, catalog.specs, settings.lineage))
         return _run_and_alert(setting, catalog, request, republish)
-    with IMPORTING:
-        from loadbook.engine.telemetry.lineage import emitting
-    with emitting(setting, catalog.specs, lineage) as overheard:
-        return _run_and_alert(overheard, catalog, request, republish)
 
 
 def _run_and_alert(
@@ -116,7 +133,9 @@ class _Running:
         self._request = request
         self._republish = republish or (lambda: catalog)
         self._batch, self._date = _which_run(setting.control, specs, request)
-        self._precursor = policy.precursor_of(specs, self._batch)
+        self._part = part = request.part
+        is_first = part is None or part.kind == "start"
+        self._precursor = policy.precursor_of(specs, self._batch) if is_first else None
         timeout = specs.settings.lease_timeout
         self._call = Call(setting.control.scope, catalog.version, request.trigger, timeout)
         self._patiently = patience(setting, self._call)
@@ -140,8 +159,9 @@ class _Running:
                 self._after_precursor(self._precursor, run) if self._precursor else self._go(run)
             )
         finally:
+            hold = self._hold_after(status)
             leave = partial(self._runs.leave, self._call, run, jobs=self._whole, status=status)
-            left = self._patiently(lambda: leave(broken=not self._may_succeed))
+            left = self._patiently(lambda: leave(broken=not self._may_succeed, hold=hold))
         return RunResult(
             run=run.number,
             batch=run.batch,
@@ -158,7 +178,16 @@ class _Running:
     def _choose_jobs(self) -> None:
         request = self._request
         self._whole = policy.jobs_of(self.specs, self._batch)
-        self._chosen = policy.narrow(self.specs, self._batch, request.select, request.exclude)
+        if request.part:
+            self._chosen = self._whole & request.part.jobs
+        else:
+            self._chosen = policy.narrow(self.specs, self._batch, request.select, request.exclude)
+
+    def _hold_after(self, status: RunStatus) -> Literal["renew", "release"] | None:
+        if not self._part:
+            return None
+        goes_on = status == "succeeded" if self._part.kind == "start" else self._part.kind == "job"
+        return "renew" if goes_on and self._part.holds else "release"
 
     def _enter(self) -> Run:
         request = self._request
@@ -173,6 +202,7 @@ class _Running:
             may_join=request.is_narrowed,
             afresh=request.afresh,
             has_precursor=self._precursor is not None,
+            hold=self._part is not None and self._part.holds,
         )
         run = self._patiently(enter)
         self.has_entered = True
@@ -219,15 +249,30 @@ class _Running:
             status = stages.run_all()
         self._jobs += stages.jobs
         self._stages += stages.started
+        if self._part and self._part.kind != "finish":
+            return status
+        if self._part and status != "stopped" and self._falls_short(run):
+            return "failed"
         if status == "succeeded" and self._batch.verify:
             return self._verify(self._batch.verify, run)
         return status
+
+    def _falls_short(self, run: Run) -> bool:
+        """Of a whole run whose jobs had calls of their own. Records which of them are blocked."""
+        standings = self._patiently(lambda: self._runs.standings(run.number))
+        done = {job for job, standing in standings.items() if standing.is_done}
+        left = self._whole - done - run.paused.keys()
+        if blocked := blocked_jobs(self.specs, self._batch, left, standings):
+            ledger = Ledger(self._setting.control.database, self._call)
+            self._patiently(lambda: ledger.block(run.number, blocked))
+        return bool(left)
 
     def _verify(self, how: str, run: Run) -> RunStatus:
         from loadbook.engine.verification.jobs import verify_batch
 
         self._may_succeed = False
-        jobs, workers = self._chosen - run.paused.keys(), self._request.workers
+        jobs = (self._whole if self._part else self._chosen) - run.paused.keys()
+        workers = self._request.workers
         failed, stopped = verify_batch(self._setting, self._call, self.specs, how, jobs, workers)
         differing = {one.job for one in failed}
         self._jobs = [*(one for one in self._jobs if one.job not in differing), *failed]

@@ -14,6 +14,7 @@ from loadbook.model.access import Secrets
 
 if TYPE_CHECKING:
     from loadbook.engine.planning.publish import ProjectEvent
+    from loadbook.engine.spark.cluster import Cluster
 
 log = logging.getLogger("loadbook")
 
@@ -50,4 +51,6 @@ class Setting:
     tell: Teller
     executor: Executor | None = None  # by default, this process
     operation: TableWork | None = None  # what this process then does in place of a load
+    retries_elsewhere: bool = False  # an orchestrator makes a job's further tries
     usage: Usage = field(default_factory=Usage)
+    spark: "Cluster | None" = None  # shares the big loads

@@ -13,12 +13,15 @@ from loadbook.spec.connection import REMOTE_TYPE_NAMES, Connection
 from loadbook.spec.jobs import Load
 from loadbook.spec.lineage import Lineage
 from loadbook.spec.parameters import Parameters
+from loadbook.spec.spark import Engine, Spark
 from loadbook.spec.stores import SecretStore as SecretStore
 from loadbook.spec.tasks import Task
 from loadbook.spec.values import Name, Names, Secret, Spec, TimeLimit, Zone, lower_case
 
 if TYPE_CHECKING:
     from loadbook.spec.alerts import Alert
+
+NAMED_ASSET = "asset:"
 
 _CRON_NAMES = {
     "@hourly": "0 * * * *",
@@ -43,6 +46,11 @@ def _cron(text: str) -> str:
     return " ".join(parts)
 
 
+def is_outside_asset(named: str) -> bool:
+    """Whether an entry of `upstream_assets` is another DAG's, and not a load of the project."""
+    return named.startswith(NAMED_ASSET) or "://" in named
+
+
 class Stage(Spec):
     name: Name
     enabled: bool = Field(default=True, description="If false, none of its jobs runs.")
@@ -58,6 +66,10 @@ class Batch(Spec):
         default=None, description='Five cron fields, such as "0 3 * * *".'
     )
     timezone: Zone | None = Field(default=None, description="Of the schedule: Europe/London.")
+    upstream_assets: Names = Field(
+        default=(),
+        description="Under Airflow, run once all have new data: a load, asset:NAME or a URI.",
+    )
     on_failure: Annotated[
         Literal["stop", "dependents", "continue"], BeforeValidator(lower_case)
     ] = Field(
@@ -93,6 +105,10 @@ class Settings(Spec):
         default=timedelta(seconds=60),
         description="How long a silent worker keeps its table before another may take over.",
     )
+    engine: Engine = Field(
+        default="local", description="Where `run` reads and rewrites big tables."
+    )
+    spark: Spark | None = Field(default=None, description="The cluster of the `spark` engine.")
     lineage: Lineage | None = Field(default=None, description="Where OpenLineage events go.")
     retention: TimeLimit = Field(
         default=timedelta(days=30),

@@ -112,6 +112,7 @@ def examine(
     alerts = read_alerts(project, connections, problems)
     for batch in batches:
         order.check_selections(batch, everywhere, written, problems)
+        order.check_upstream_assets(batch, everywhere, stages, written, problems)
         order.check_precursor(batch, here, written, problems)
     for rule in alerts:
         order.check_selections(rule, everywhere, written, problems)

@@ -10,14 +10,14 @@ from loadbook.errors import LoadbookError, suggest
 from loadbook.spec.jobs import Job, Load
 from loadbook.spec.parameters import OF_BATCH, references
 from loadbook.spec.problems import Origin
-from loadbook.spec.project import Batch, Specs, Stage
+from loadbook.spec.project import NAMED_ASSET, Batch, Specs, Stage, is_outside_asset
 from loadbook.spec.reading.drafts import Draft, draft
 from loadbook.spec.reading.parameters import with_typed_parameters
 from loadbook.spec.reading.report import Findings
 from loadbook.spec.reading.rows import Row
 from loadbook.spec.reading.tree import Fields, Items, merged, placed
 from loadbook.spec.reading.written import TOP, Jobs, Section, is_misshapen, mapping
-from loadbook.spec.selection import matching
+from loadbook.spec.selection import matching, select_among
 from loadbook.spec.selection import select as select_jobs
 
 if TYPE_CHECKING:
@@ -220,6 +220,30 @@ def check_selections(
                     problems.add(batch.at(field, selector), f"`{field}`: {error}")
 
 
+def check_upstream_assets(
+    batch: Draft[Batch],
+    jobs: Mapping[str, Draft[Job]],
+    stages: Stages,
+    written: Jobs,
+    problems: Findings,
+) -> None:
+    if not batch.spec.upstream_assets:
+        return
+    every = {name: job.spec for name, job in jobs.items()}
+    loads = [name for name, job in every.items() if isinstance(job, Load)]
+    settled = settled_batch(batch.spec, stages, every)
+    own = select_among(every, settled.select, settled.exclude) if not batch.faulty else set()
+    for named in batch.spec.upstream_assets:
+        origin = batch.at("upstream_assets", named)
+        if named in loads:
+            if named in own and every[named].stage in settled.stages:
+                message = f"This batch loads {named!r} itself, so each run would start the next."
+                problems.add(origin, f"{message} Name a load of another batch.")
+        elif named == NAMED_ASSET or not (is_outside_asset(named) or written.may_hold(named)):
+            message = f"The asset {named!r} is not a load. {suggest(named, loads)}"
+            problems.add(origin, f"{message} For another DAG's, write asset:NAME or its URI.")
+
+
 def warn_of_unbatched(specs: Specs, origins: Mapping[str, Origin], warnings: Findings) -> None:
     """Such a job would never load, and no run would miss it. `exclude` shows that it is meant."""
     left = {name for name, job in specs.jobs.items() if job.enabled}
@@ -245,6 +269,9 @@ def settled_batch(batch: Batch, stages: Stages, jobs: Mapping[str, Job]) -> Batc
         update={
             "stages": tuple(name for name in stages.by_name if name in wanted),
             "precursor": batch.precursor if batch.precursor in jobs else None,
+            "upstream_assets": tuple(
+                one for one in batch.upstream_assets if one in jobs or is_outside_asset(one)
+            ),
             **settled_selection(batch, jobs),
         }
     )
