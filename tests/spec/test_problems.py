@@ -7,13 +7,26 @@ from loadbook.spec.reading.rows import EVERY_FIELD
 
 WATERMARK = "pattern: incremental_by_watermark; watermark: at"
 MERGE = "pattern: snapshot_merge; keys: id"
+CHANGES = "pattern: cdc_merge; keys: id"
+CHANGE_TABLE = f"{CHANGES}; changes: {{operation: op, order: n}}"
 
 # The last field is the one at fault.
 ONE_LOAD = [
     ("pattern: incremental_by_watermark; watermak: at", "Did you mean 'watermark'?"),
     ("pattern: snapshot_merge; primary_key: id", "Did you mean 'keys'?"),
     ("watermark: at; lookback: 1h; pattern: incremental", "scd2_merge"),
-    ("pattern: cdc_merge", "not in this version"),
+    ("keys: id; pattern: cdc_merge", "only the change logs of postgres"),
+    ("pattern: scd2_merge; keys: id; changes: log", "remove `changes`"),
+    ("pattern: cdc_merge; keys: id; changes: binlog", "Write `log`"),
+    ("pattern: cdc_merge; keys: id; changes: {operation: op}", "`changes.order` is missing"),
+    ("pattern: cdc_merge; keys: id; changes: {operation: op, ordr: n}", "Did you mean 'order'?"),
+    ("pattern: cdc_merge; keys: id; changes: {operation: op, order: []}", "`order` is empty"),
+    ("pattern: cdc_merge; keys: id; changes: {operation: op, order: n, after: a}", "Name both"),
+    (f"{CHANGES}; changes: {{codes: {{upsert: X, delete: x}}, operation: o, order: n}}", "both"),
+    (f"{MERGE}; changes: {{operation: op, order: n}}", "Use cdc_merge"),
+    (f"{CHANGE_TABLE}; dedupe_keys: n", "has no use"),
+    (f"{CHANGE_TABLE}; mask: [op]", "Remove it from `mask`"),
+    (f"{CHANGE_TABLE}; deletes_every: 1h", "no keys are scanned"),
     ("pattern: incremental_by_watermark", "needs `watermark`"),
     ("pattern: scd2_merge", "needs `keys`"),
     ("pattern: snapshot_merge; keys: {a: b}", "a list such as"),

@@ -5,6 +5,7 @@ from loadbook.importing import allow_pandas
 from loadbook.model.writes import Decision, Pattern
 from loadbook.patterns import (
     append,
+    cdc_merge,
     full_reload,
     incremental_by_watermark,
     scd2_merge,
@@ -18,6 +19,7 @@ PATTERNS: dict[str, Pattern] = {
     "incremental_by_watermark": incremental_by_watermark.PATTERN,
     "snapshot_merge": snapshot_merge.PATTERN,
     "scd2_merge": scd2_merge.PATTERN,
+    "cdc_merge": cdc_merge.PATTERN,
 }
 
 

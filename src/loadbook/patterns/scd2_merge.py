@@ -8,7 +8,8 @@ from loadbook.spec.patterns import PATTERN_NEEDS
 
 def decide(load: Load) -> Decision:
     by_watermark = bool(load.watermark)
-    return Decision(History(deletes_of(load, by_watermark=by_watermark)), by_watermark)
+    deletes = deletes_of(load, by_watermark=by_watermark and not load.takes_changes)
+    return Decision(History(deletes), by_watermark)
 
 
 PATTERN = Pattern(needs=PATTERN_NEEDS["scd2_merge"], decide=decide)

@@ -3,10 +3,18 @@
 import re
 from datetime import timedelta
 from decimal import Decimal
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, WithJsonSchema
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    WithJsonSchema,
+    model_validator,
+)
 
+from loadbook.spec.changes import ChangesField, ChangeTable
 from loadbook.spec.endpoints import EndpointField
 from loadbook.spec.formats import FilePattern, GivenFormat
 from loadbook.spec.type_names import usual_type_name
@@ -27,6 +35,7 @@ from loadbook.spec.values import (
 
 Deletes = Literal["hard", "soft", "ignore"]
 READS = ("table", "endpoint", "files")  # a load has exactly one of these
+UNUSED_WITH_A_LOG = ("watermark", "lookback", "start_at", "carried_watermark", "deletes_every")
 _MAX_COUNT = 2**63 - 1
 
 
@@ -169,6 +178,9 @@ class Load(Job):
 
     pattern: Text = Field(default="full_reload", description="What is read, and how it is written.")
     keys: Names = Field(default=(), description="The columns that identify a row.")
+    changes: ChangesField | None = Field(
+        default=None, description="`log`, or the columns of a change table: {operation, order}."
+    )
     dedupe_keys: Names = Field(
         default=(), description="The columns that show a record was sent twice. Default: `keys`."
     )
@@ -214,6 +226,27 @@ class Load(Job):
     )
     expect: Expect = Field(default_factory=Expect, description="Checked before the commit.")
 
+    @model_validator(mode="after")
+    def _as_changes_imply(self) -> Self:
+        """So that whatever asks for the watermark gets the one that is read by."""
+        if self.follows_log:
+            vars(self).update({name: Load.model_fields[name].default for name in UNUSED_WITH_A_LOG})
+        elif self.change_table and not self.watermark:
+            vars(self)["watermark"] = self.change_table.order[:1]
+        return self
+
+    @property
+    def follows_log(self) -> bool:
+        return self.changes == "log" or (self.pattern == "cdc_merge" and self.changes is None)
+
+    @property
+    def change_table(self) -> ChangeTable | None:
+        return self.changes if isinstance(self.changes, ChangeTable) else None
+
+    @property
+    def takes_changes(self) -> bool:
+        return self.follows_log or self.changes is not None
+
     @property
     def reads(self) -> str:
         """What is read, as the spec names it."""
@@ -227,3 +260,7 @@ class Load(Job):
     @property
     def rejects_land_in(self) -> str:
         return f"{self.lands_in}_rejects"
+
+    @property
+    def tombstones_land_in(self) -> str:
+        return f"{self.lands_in}_tombstones"

@@ -14,9 +14,12 @@ PATTERN_NEEDS: dict[str, tuple[str, ...]] = {
     "incremental_by_watermark": ("watermark",),
     "snapshot_merge": ("keys",),
     "scd2_merge": ("keys",),
+    "cdc_merge": ("keys",),
 }
 WHOLE_READS = frozenset({"full_reload", "snapshot_merge"})  # never narrowed by a watermark
 NEVER_MERGE = frozenset({"full_reload", "append"})
+TAKE_CHANGES = frozenset({"cdc_merge", "scd2_merge"})
+HAVE_A_LOG = ("postgres", "mysql", "sqlserver")  # types of connection
 
 
 def plugin_names(group: str) -> set[str]:
@@ -27,11 +30,6 @@ def pattern_needs(name: str) -> tuple[str, ...]:
     """The fields that a load must give. A plug-in is imported only when a spec names it."""
     if name in PATTERN_NEEDS:
         return PATTERN_NEEDS[name]
-    if name == "cdc_merge":
-        raise LoadbookError(
-            "The pattern cdc_merge is not in this version of loadbook. "
-            "Use incremental_by_watermark with `deletes`, or snapshot_merge."
-        )
     plugins = entry_points(group=PATTERN_GROUP)
     if name not in plugins.names:
         known = [*PATTERN_NEEDS, *sorted(plugins.names)]

@@ -140,7 +140,8 @@ catalog_jobs = _catalog_table(
         name="pattern_has_watermark",
     ),
     CheckConstraint(
-        "pattern NOT IN ('snapshot_merge', 'scd2_merge') OR coalesce(key_columns, '') <> ''",
+        "pattern NOT IN ('snapshot_merge', 'scd2_merge', 'cdc_merge') "
+        "OR coalesce(key_columns, '') <> ''",
         name="pattern_has_keys",
     ),
 )

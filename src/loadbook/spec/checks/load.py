@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from loadbook.errors import LoadbookError, suggest
+from loadbook.spec.checks.changes import check_changes, check_log, idle_with_a_log
 from loadbook.spec.checks.reads import check_reads
 from loadbook.spec.jobs import Load
 from loadbook.spec.patterns import NEVER_MERGE, PATTERN_NEEDS, WHOLE_READS, pattern_needs
@@ -22,10 +23,10 @@ _HOW_TO_GIVE = {
 
 def check_load(job: Draft[Load], report: Report) -> None:
     rules = (_pattern, _window, _deletes, _watermark_columns, _key_columns, _renames)
-    for rule in rules:
+    for rule in (*rules, check_changes):
         for origin, message in rule(job):
             report.problems.add(origin, message, job.fields["name"])
-    for origin, message in _warnings(job):
+    for origin, message in (*_warnings(job), *idle_with_a_log(job)):
         report.warnings.add(origin, message, job.fields["name"])
 
 
@@ -33,6 +34,8 @@ def check_connections(job: Draft[Load], connections: Connections, *, runs: bool)
     source = connections.drafts.get(job.spec.source) if job.sound("source") else None
     readable = source and ROLES["source"](source.spec.type)
     yield from check_reads(job, source.spec.type if source and readable else None)
+    if source and readable:
+        yield from check_log(job, source.spec.type)
     for role, fits in ROLES.items():
         if not job.sound(role):
             continue
@@ -94,7 +97,7 @@ def _get_keys(job: Draft[Load]) -> str:
 
 def _window(job: Draft[Load]) -> Found:
     load = job.spec
-    if not _is_built_in(job) or not job.sound("watermark") or _reads_by_watermark(job):
+    if not _is_built_in(job) or not job.sound("watermark", "changes") or _reads_by_watermark(job):
         return
     if "watermark" in PATTERN_NEEDS[load.pattern]:
         return  # its absence is the problem

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable
 from loadbook.spec.connections import TARGET_TYPES, is_source
 from loadbook.spec.formats import FLAT_FORMAT_FIELDS
 from loadbook.spec.jobs import Load, as_masks
-from loadbook.spec.patterns import NEVER_MERGE, WHOLE_READS
+from loadbook.spec.patterns import NEVER_MERGE, TAKE_CHANGES, WHOLE_READS
 from loadbook.spec.reading.connections import Connections
 from loadbook.spec.reading.drafts import Draft, draft
 from loadbook.spec.reading.environments import Environment
@@ -155,7 +155,13 @@ def _applicable(defaults: Fields, own: Fields) -> Fields:
         unused += ["schema", "partition"]
     if pattern in WHOLE_READS:
         unused.append("watermark")
-    if pattern in WHOLE_READS or not given("pattern") or not given("watermark"):
+    if pattern not in TAKE_CHANGES or isinstance(own.get("changes"), str):
+        unused.append("changes")
+    if pattern in TAKE_CHANGES and isinstance(given("changes"), Fields):
+        unused.append("deletes_every")
+    elif pattern == "cdc_merge" or (pattern in TAKE_CHANGES and given("changes")):
+        unused += ["watermark", *WINDOW_FIELDS]
+    elif pattern in WHOLE_READS or not given("pattern") or not given("watermark"):
         unused += WINDOW_FIELDS
     if pattern in NEVER_MERGE or not given("pattern"):
         unused += ["deletes", "deletes_every"]

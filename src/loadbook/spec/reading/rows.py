@@ -23,6 +23,7 @@ LIST_FIELDS = frozenset(
 )
 NESTED_FIELDS = frozenset(
     {"endpoint", "partition", "rename", "cast", "mask", "only", "expect", "format", "parameters"}
+    | {"changes"}
 )
 LOAD_FIELDS = frozenset(field_names(Load)) - {"name"} | FLAT_FORMAT_FIELDS
 TASK_FIELDS = frozenset(field_names(Task)) - {"name"}

@@ -255,7 +255,8 @@ def upgrade() -> None:
             name="catalog_jobs_pattern_has_watermark",
         ),
         sa.CheckConstraint(
-            "pattern NOT IN ('snapshot_merge', 'scd2_merge') OR coalesce(key_columns, '') <> ''",
+            "pattern NOT IN ('snapshot_merge', 'scd2_merge', 'cdc_merge') "
+            "OR coalesce(key_columns, '') <> ''",
             name="catalog_jobs_pattern_has_keys",
         ),
         sa.CheckConstraint("retries >= 0", name="catalog_jobs_retries_from_zero"),
