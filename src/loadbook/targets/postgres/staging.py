@@ -3,11 +3,11 @@
 import itertools
 import threading
 import uuid
-from collections import deque
-from collections.abc import Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from queue import Empty, Queue
 
 import pyarrow as pa
 
@@ -21,7 +21,8 @@ from loadbook.targets.postgres.session import Session
 from loadbook.targets.relational import TableName, literal, quote
 
 _COPY_BYTES = 8 << 20  # of a batch that is encoded at once
-_PARTS_AHEAD = 2
+_PARTS_AHEAD = 6
+_PARTS_A_STATEMENT = 32  # so that none runs into a statement_timeout
 # Decoders such as wal2json need a slot but no publication.
 _FOLLOWERS = (
     "SELECT 1 FROM pg_publication UNION ALL "
@@ -83,7 +84,7 @@ class Filling:
     """A table that is made and filled by one transaction, so any snapshot sees all of it or none.
 
     A `lasting` one is logged, and can be renamed to be the target. Threads encode their rows side
-    by side, and take turns to send them."""
+    by side. One statement at a time sends all that is ready, so the server never waits for it."""
 
     def __init__(self, staging: PostgresStaging, *, lasting: bool) -> None:
         self.name = staging.target.beside(_prefix(staging.attempt) + uuid.uuid4().hex[:12])
@@ -91,31 +92,29 @@ class Filling:
         self.rows = 0
         self._staging = staging
         self._turn = threading.Lock()
+        self._ready: Queue[tuple[memoryview, int]] = Queue(_PARTS_AHEAD)
         self._transaction = ExitStack()
         self._session: Session | None = None
         self._failure: BaseException | None = None
 
     def add(self, batches: Iterable[pa.RecordBatch]) -> StagedTable:
         schema, rows = self._staging.schema, 0
-        sending: deque[Future[None]] = deque()
         with ThreadPoolExecutor(1) as sender:  # so that reading goes on while the server is busy
             for batch in batches:
                 typed = batch if batch.schema == schema else batch.select(schema.names).cast(schema)
                 step = max(1, len(typed) * _COPY_BYTES // max(typed.nbytes, 1))
                 for start in range(0, len(typed), step):
+                    self._check()
                     part = typed.slice(start, step)
-                    sending.append(sender.submit(self._send, wire.encoded(part), len(part)))
-                    if len(sending) > _PARTS_AHEAD:
-                        sending.popleft().result()
+                    self._ready.put((wire.encoded(part), len(part)))
+                    sender.submit(self._send)
                 rows += len(typed)
-            for sent in sending:
-                sent.result()
+        self._check()
         return StagedTable(self.name, schema, rows)
 
     def finish(self, *, analyzed: bool = False) -> None:
         with self._turn, self._transaction:
-            if self._failure:
-                raise self._failure
+            self._check()
             if self._session and analyzed:
                 analyze_roughly(self._session, self.name)
 
@@ -124,18 +123,31 @@ class Filling:
         with self._turn, suppress(Interrupted), self._transaction:
             raise Interrupted("Its rows are not wanted.")
 
-    def _send(self, parts: list[bytes | memoryview], rows: int) -> None:
+    def _check(self) -> None:
+        if self._failure:  # so that every thread tells of the cause
+            raise self._failure
+
+    def _send(self) -> None:
+        """Called once for each part, which an earlier call may have sent already."""
         with self._turn:
-            if self._failure:  # so that every thread tells of the cause
-                raise self._failure
             try:
-                session = self._session = self._session or self._begin()
-                with self._staging.cancel.ends(session.cancel):
-                    session.copy(self.name, parts)
+                if not self._failure and not self._ready.empty():
+                    session = self._session = self._session or self._begin()
+                    with self._staging.cancel.ends(session.cancel):
+                        session.copy(self.name, self._parts())
             except BaseException as error:
                 self._failure = error
-                raise
-            self.rows += rows
+            while self._failure and not self._ready.empty():  # a thread may wait for room
+                self._ready.get()
+
+    def _parts(self) -> Iterator[bytes | memoryview]:
+        yield wire.START
+        with suppress(Empty):
+            for _ in range(_PARTS_A_STATEMENT):
+                part, rows = self._ready.get_nowait()
+                self.rows += rows
+                yield part
+        yield wire.END
 
     def _begin(self) -> Session:
         staging = self._staging

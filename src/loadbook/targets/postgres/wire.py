@@ -29,8 +29,8 @@ class _Numbers:
 Fixed: TypeAlias = bytes | _Numbers
 Piece: TypeAlias = Fixed | pa.Array
 
-_START = b"PGCOPY\n\xff\r\n\x00" + bytes(8)
-_END = b"\xff\xff"
+START = b"PGCOPY\n\xff\r\n\x00" + bytes(8)
+END = b"\xff\xff"
 _DAYS_TO_2000 = 10_957  # the server counts from there
 _MICROSECONDS_A_DAY = 86_400_000_000
 _TOO_EARLY = {4: -(2**30), 8: -(2**62)}  # refused by the server, where less could wrap around
@@ -53,14 +53,14 @@ _OIDS = {
 _NOTHING = pa.scalar(b"", pa.binary())
 
 
-def encoded(rows: pa.RecordBatch) -> list[bytes | memoryview]:
-    """All that one COPY statement reads, in parts."""
+def encoded(rows: pa.RecordBatch) -> memoryview:
+    """A COPY statement reads START, any number of these, and END."""
     pieces: list[Piece] = [struct.pack(">h", rows.num_columns)]
     for column in rows.columns:
         pieces += _field(column)
     _, offsets, data = _joined(pieces, rows.num_rows).buffers()
     size = memoryview(offsets)[: 4 * (rows.num_rows + 1)].cast("i")[-1]
-    return [_START, memoryview(data)[:size].cast("B"), _END]
+    return memoryview(data)[:size].cast("B")
 
 
 def _field(values: pa.Array) -> list[Piece]:
