@@ -32,6 +32,7 @@ class Claim:
 @dataclass(frozen=True)
 class Wait:
     reason: str
+    for_connection: str | None = None  # that has no free slot
 
 
 @dataclass(frozen=True)

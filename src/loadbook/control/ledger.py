@@ -3,11 +3,12 @@
 import functools
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
+from itertools import zip_longest
 from typing import Any, Literal
 
 from sqlalchemy import Connection, Row, bindparam, func, select
 
-from loadbook.control import calls, interventions, remote, schema
+from loadbook.control import calls, interventions, remote, schema, slots
 from loadbook.control.attempt_rows import (
     advance_state,
     count_columns,
@@ -64,8 +65,11 @@ class Ledger:
         # All that a claim usually needs to know, in one query.
         state, own = job_states.c, schema.calls
         tried = self._in_run.order_by(None).exists().label("tried")
+        other = own.alias()
+        company = select(other.c.id).where(other.c.id != bindparam("of_call")).exists()
         self._outlook = (
             select(own.c.stop_because, state.job, state.pause, state.keys_scanned_at, leases, tried)
+            .add_columns(company.label("has_company"))
             .select_from(own)
             .outerjoin(job_states, its_state)
             .outerjoin(leases, leases.c.address == bindparam("at"))
@@ -73,9 +77,14 @@ class Ledger:
         )
 
     def claim(
-        self, job: Load | Task, address: str | None, attempt_id: str, within: Run | Operation
+        self,
+        job: Load | Task,
+        address: str | None,
+        attempt_id: str,
+        within: Run | Operation,
+        limits: slots.Limits | None = None,
     ) -> Claim | Wait | Halt | NoAttempt:
-        """Take the job and its lease, and log the attempt with its spec."""
+        """Take the job, its lease and a slot of each connection, and log the attempt."""
         run = within if isinstance(within, Run) else None
         kind = ("load" if isinstance(job, Load) else "task") if run else str(within)
         with self._database.write() as db:
@@ -98,6 +107,9 @@ class Ledger:
                     lease = db.execute(_LEASE, {"at": address}).first()
                 if run and (done := self._done_elsewhere(job.name, run, earlier)):
                     return done
+                shared = limits if found.has_company else None
+                if shared and (full := slots.crowded(self._database, db, self._call, shared)):
+                    return full
             standing = functools.reduce(Standing.then, earlier, Standing())
             attempt = Attempt(
                 id=attempt_id,
@@ -116,7 +128,8 @@ class Ledger:
             serial = self._log(db, job, attempt, number, kind)
             facts = {"last_attempt": serial, "blocked_in_run": None, "blocked_because": None}
             self._put_state(db, job.name, state is not None, facts if run else {})
-            held = {"call": self._call.id, "attempt": attempt_id}
+            used = dict(zip_longest(("uses", "also_uses"), limits or ()))
+            held = {"call": self._call.id, "attempt": attempt_id, **used}
             if lease:
                 db.execute(_SET_LEASE, {"at": address, **held})
             elif address:

@@ -6,7 +6,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
 from loadbook.control import unchanged
@@ -46,7 +46,12 @@ def dispatching(setting: Setting, call: Call, specs: Specs, workers: int) -> Ite
     """For a call that has begun: keeps it alive, and closes its connections at the end."""
     with Connections(specs, setting.folder, setting.secrets, setting.control.budgets) as opened:
         dispatcher = Dispatcher(setting, call, specs, opened, workers)
-        with dispatcher.alive():
+        with dispatcher.alive(), ExitStack() as stack:
+            if any(load.follows_log for load in specs.loads.values()):
+                from loadbook.engine.following.hub import Hub
+
+                hub = stack.enter_context(Hub(setting, call, opened, dispatcher.patiently))
+                opened.following, dispatcher.on_jobs = hub.following, hub.expect
             yield dispatcher
 
 
@@ -58,14 +63,18 @@ class Dispatcher:
         self.statuses: dict[str, str | None] = {}  # of this call's jobs, once they have ended
         self.patiently = patience(setting, call)
         self.tell = setting.tell
+        self.on_jobs: Callable[[Sequence[Load | Task], Run | Operation], None] = lambda *_: None
         self._call = call
         self._specs = specs
-        self._executor = setting.executor or executors.local(connections, setting.operation)
+        self._executor = setting.executor or executors.local(
+            connections, setting.operation, setting.spark
+        )
         self._workers = workers
         self._stop = setting.stop
+        self._retries_elsewhere = setting.retries_elsewhere
         self._ledger = Ledger(control.database, call)
         self._record_unchanged = partial(unchanged.record, control.database, call)
-        self._slots = Slots(specs, setting.usage)
+        self._slots = Slots(specs, setting.usage, control.database, call, self.patiently)
         self._inbox: queue.SimpleQueue[events.Event | tuple[str, Ending]] = queue.SimpleQueue()
         self._services = Services(
             self._ledger, secrets, self._slots, self._executor.work, self._inbox.put, self.patiently
@@ -95,6 +104,7 @@ class Dispatcher:
         has_remote = any(job.is_remote for job in pending.values())
         now = self._round = Round(pending, has_remote=has_remote)
         run = within if isinstance(within, Run) else None
+        self.on_jobs(jobs, within)
         try:
             for name, pause in sorted(run.paused.items()) if run else ():
                 if name in pending:
@@ -176,7 +186,8 @@ class Dispatcher:
         attempt_id, answer = uuid.uuid4().hex, None
         try:
             address, trouble = self._address(spec)
-            answer = self.patiently(lambda: self._ledger.claim(spec, address, attempt_id, within))
+            claim, limits = self._ledger.claim, self._slots.limits(spec)
+            answer = self.patiently(lambda: claim(spec, address, attempt_id, within, limits))
         except LeaseLost:
             self._lost.set()
         finally:
@@ -185,7 +196,9 @@ class Dispatcher:
         match answer:
             case Claim():
                 return [self._prepare(job, answer, within, trouble)]
-            case Wait(reason):
+            case Wait(reason, connection):
+                if connection:
+                    self._slots.found_full(connection, ASK_AGAIN_SECONDS)
                 self._wait(job, reason)
             case Halt(reason):
                 self._halted = reason
@@ -256,6 +269,10 @@ class Dispatcher:
         job, attempt, result = self._round.finish(name, ending)
         self._slots.give_back(job.spec)
         if not ending.will_retry:
+            self._end(job, result)
+            return
+        if self._retries_elsewhere and not attempt.is_reattaching:
+            self.tell(events.RetryLeft(name))
             self._end(job, result)
             return
         job.reattaches += attempt.is_reattaching

@@ -2,10 +2,11 @@
 
 import threading
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 
 from loadbook.control.scope import Scope
 from loadbook.control.unchanged import Unchanged
@@ -39,8 +40,15 @@ class Glancing:
         """In groups, as they are found."""
         if self._executor.glance:
             self._waiting.extend(load for load in loads if load.table and load.watermark)
-        count, results = min(self._workers, len(self._waiting)), self._results
-        threads = [threading.Thread(target=self._work, daemon=True) for _ in range(count)]
+        count = min(self._workers, len(self._waiting))
+        with self._slots.share(self._waiting, count) as share:
+            yield from self._find(count, share, stops)
+
+    def _find(
+        self, count: int, share: Counter[str], stops: Callable[[], object]
+    ) -> Iterator[list[Unchanged]]:
+        results, work = self._results, partial(self._work, share)
+        threads = [threading.Thread(target=work, daemon=True) for _ in range(count)]
         for thread in threads:
             thread.start()
         heard = time.monotonic()
@@ -60,17 +68,17 @@ class Glancing:
             if threads:  # ending a query may itself wait for a server, so not in this thread
                 threading.Thread(target=self._cancel.fire, args=["Too slow."], daemon=True).start()
 
-    def _work(self) -> None:
+    def _work(self, share: Counter[str]) -> None:
         with suppress(IndexError):  # none is left
             while not self._cancel.fired:
                 load = self._waiting.popleft()
                 if (load.source, load.target) in self._troubled:
                     continue
-                if not self._slots.take(load):
+                if not self._slots.take(load, share):
                     self._waiting.appendleft(load)  # for a thread that has its turn
                     return
                 result = self._glance(load)
-                self._slots.give_back(load)
+                self._slots.give_back(load, share)
                 self._results.append(result)
 
     def _glance(self, load: Load) -> Unchanged | None:

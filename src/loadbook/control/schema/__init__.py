@@ -15,6 +15,7 @@ from loadbook.control.schema.catalog import (
     catalog_stages,
     catalog_versions,
 )
+from loadbook.control.schema.changes import change_logs, change_positions
 from loadbook.control.schema.ledger import (
     COUNT_COLUMNS,
     FAILED,
@@ -28,6 +29,7 @@ from loadbook.control.schema.ledger import (
 )
 from loadbook.control.schema.parts import metadata
 from loadbook.control.schema.remote import activity_errors, remote_runs
+from loadbook.control.schema.slots import borrowed_slots
 
 __all__ = [
     "CATALOG_TABLES",
@@ -43,6 +45,7 @@ __all__ = [
     "alert_reviews",
     "api_turns",
     "attempts",
+    "borrowed_slots",
     "calls",
     "catalog_batch_stages",
     "catalog_batches",
@@ -53,6 +56,8 @@ __all__ = [
     "catalog_patterns",
     "catalog_stages",
     "catalog_versions",
+    "change_logs",
+    "change_positions",
     "interventions",
     "job_states",
     "leases",

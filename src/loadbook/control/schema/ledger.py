@@ -187,4 +187,6 @@ leases = Table(
     Column("call", ID, ForeignKey("calls.id", name="call_exists")),  # null: free
     Column("attempt", ID),
     Column("unfenced", ID),  # an earlier holder that could still wake up and commit
+    Column("uses", NAME),  # the connections of which the attempt takes a slot while it runs
+    Column("also_uses", NAME),
 )

@@ -17,6 +17,7 @@ from loadbook.engine.load.loading import Loading, live_rows
 from loadbook.engine.load.ports import Ports
 from loadbook.engine.load.upkeep import keep_up
 from loadbook.errors import CommitRefused, LoadbookError
+from loadbook.importing import IMPORTING
 from loadbook.model.attempt import Attempt, Outcome, Supervisor
 from loadbook.model.cancel import Cancel
 from loadbook.model.counts import Counts
@@ -39,10 +40,16 @@ def run_load(
         receipt = table.receipt
         if was_done and receipt and not receipt.doubt:
             supervisor.note("info", "An earlier attempt had committed this load before it ended.")
+            if ports.following and load.follows_log and receipt.position:
+                ports.following.reached(load, receipt.position, receipt.position)
             return Outcome(Counts(), receipt.watermark, receipt.watermark)
         around = ports.surroundings(load)
         start = Start(load, ports.source_connection, around, table.schema, receipt)
         start.check()
+        if load.takes_changes:
+            with IMPORTING:
+                from loadbook.engine.load.changes.taking import take_changes
+            return take_changes(start, table, opening, attempt, ports, supervisor, second_thoughts)
         intake = intake_for(start, ports, opening, supervisor, second_thoughts)
         with intake.rows() as (course, delivery):
             if course is None or _must_wait(course, delivery, receipt, supervisor):
@@ -113,6 +120,7 @@ def reset_load(
             boundary=None,
             doubt=None,
             backfill=None,
+            position=None,
         )
         _commit_receipt(table, forgetful, supervisor)
         return Outcome(Counts(), receipt.watermark, None, committed=True)
@@ -123,7 +131,7 @@ def reset_load(
 def opening_for(load: Load, ports: Ports, attempt: str, scratch: Path, cancel: Cancel) -> Opening:
     names = target_names(load.target_partitions, load.rename, {}, ports.target.capabilities)
     partitions = tuple(names[column] for column in load.target_partitions)
-    return Opening(load.lands_in, attempt, scratch, cancel, partitions)
+    return Opening(load.lands_in, attempt, scratch, cancel, partitions, spread=ports.spread)
 
 
 def on_table(

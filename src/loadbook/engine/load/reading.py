@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from loadbook.engine.load.course import Course
 from loadbook.engine.load.intake import READERS, Intake
-from loadbook.engine.load.slices import Seen, SliceWork, check_rejects
+from loadbook.engine.load.slices import Seen, SliceWork, check_rejects, readers_for
 from loadbook.engine.load.watermarks import Mark
 from loadbook.model.attempt import Supervisor
 from loadbook.model.cancel import Cancel
@@ -60,16 +60,14 @@ class Reader:
         course, reading, source = self.course, delivery.reading, self.intake.source
         direct = not (compares or course.uses_flag or self._may_repeat(reading))
         work = self._work(reading, table if direct else None)
-
-        def read(piece: Any, number: int, cancel: Cancel) -> Seen:
-            return work.read(source, piece, number, cancel, self.supervisor.progress)
-
-        slices = self._each(reading.slices, read)
+        progress = self.supervisor.progress
+        with readers_for(work, self.intake, table, len(reading.slices), progress) as readers:
+            slices = self._each(reading.slices, readers.read, readers.most)
         pulled_again = Counts(read=delivery.duplicates, duplicate=delivery.duplicates)
         counts = sum((seen.counts for seen in slices), pulled_again)
         reason = next((seen.first_reason for seen in slices if seen.first_reason), None)
         check_rejects(self.shaper, counts.rejected, reason)
-        self._report(reading, slices, counts.rejected, reason)
+        self.report(reading, slices, counts.rejected, reason)
         mark = course.mark
         if course.cursor and (reading.complete or not delivery.follows_watermark):
             mark = course.cursor.advanced(mark, [seen.mark for seen in slices if seen.mark])
@@ -83,7 +81,7 @@ class Reader:
             if delivery.table is None or not delivery.reading.complete:
                 return None, True
             work = partial(self._work(delivery.reading, None).read_keys, self.intake.source)
-            parts = self._each(delivery.reading.slices, work)
+            parts = self._each(delivery.reading.slices, work, READERS)
         if None in parts:
             return None, True
         return [file for part in parts for file in part or ()], delivery.certain
@@ -118,7 +116,7 @@ class Reader:
         )
 
     def _each(
-        self, pieces: Sequence[Any], read: Callable[[Any, int, Cancel], Result]
+        self, pieces: Sequence[Any], read: Callable[[Any, int, Cancel], Result], most: int
     ) -> list[Result]:
         if len(pieces) == 1:
             return [read(pieces[0], 0, self.cancel)]
@@ -127,11 +125,11 @@ class Reader:
         def keep(number: int, cancel: Cancel) -> None:
             results[number] = read(pieces[number], number, cancel)
 
-        with self.supervisor.spare_readers(max(min(READERS, len(pieces)) - 1, 0)) as spare:
+        with self.supervisor.spare_readers(max(min(most, len(pieces)) - 1, 0)) as spare:
             side_by_side(range(len(pieces)), keep, spare, self.cancel)
         return [results[number] for number in range(len(pieces))]
 
-    def _report(
+    def report(
         self, reading: Reading, slices: Sequence[Seen], rejected: int, reason: str | None
     ) -> None:
         load = self.course.load

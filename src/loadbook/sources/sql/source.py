@@ -138,6 +138,16 @@ class SqlSource:
     def dialect(self) -> Dialect:
         return self._dialect
 
+    @property
+    def pool(self) -> Pool:
+        return self._pool
+
+    @contextmanager
+    def holding(self, snapshot: str) -> Iterator[Session]:
+        """A session that reads the slice of this snapshot, in a transaction begun by the caller."""
+        with suppress(_Unsound), self._pool.session() as session, self._holding(session, snapshot):
+            yield session
+
     def rows(self, sql: str, table: Description, cancel: Cancel) -> list[tuple[Any, ...]]:
         """The small result of a query about this table."""
         name = shown((table.schema, table.table))
