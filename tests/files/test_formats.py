@@ -1,7 +1,9 @@
 import gzip
+import io
 import json
 import pickle
 import uuid
+import zipfile
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 
@@ -9,10 +11,14 @@ import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
+from loadbook.errors import LoadbookError
 from loadbook.model.attempt import Unsupervised
 from loadbook.model.cancel import Cancel
 from loadbook.model.feed import Ask
 from loadbook.sources.files import json_records, unpack
+from loadbook.sources.files.blocks import Unfinished
+from loadbook.sources.files.workbooks import open_workbook
+from loadbook.spec.formats import Format
 from tests.files.drop import parquet, workbook, zipped
 
 RECORDS = [
@@ -221,3 +227,41 @@ def test_slices_are_plain_values(drop):
         chunks = list(ports.source.read(piece, ask.cancel))
     assert [chunk.rows["n"].to_pylist() for chunk in chunks] == [[1], [2], [3], [4]]
     assert json.loads(json.dumps(delivery.memory)) == delivery.memory
+
+
+SUMS = [["what", "n"], ["a", 1], ["b", 2], [], ["Total", 3]]
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.xlsx"])
+@pytest.mark.parametrize(("given", "kept"), [(None, 2), (0, 3), (1, 2), (2, 1)])
+def test_the_footer_can_be_given_or_turned_off(drop, name, given, kept):
+    text = "".join(",".join(map(str, row)) + "\n" for row in SUMS) + "\n"
+    drop.facts["format"] = {"footer_rows": given}
+    rows = drop.loaded(text if name == "a.csv" else workbook(S=SUMS), name)
+    assert sorted(rows) == sorted([("a", 1), ("b", 2), ("Total", 3)][:kept])
+    assert ("footer_rows" in drop.notes) == (given is None)
+
+
+@pytest.mark.filterwarnings("ignore:Duplicate name")
+def test_each_content_in_a_zip_is_loaded_once_whatever_its_name(drop):
+    data = io.BytesIO(zipped({"a.csv": "n\n1\n", "b.csv": "n\n1\n", "in\\README.txt": "Hello"}))
+    with zipfile.ZipFile(data, "a") as archive:
+        archive.writestr("a.csv", "n\n2\n")
+    assert sorted(drop.loaded(data.getvalue(), "z.zip")) == [(1,), (2,)]
+    assert "z.zip/b.csv (as z.zip/a.csv)" in drop.notes
+
+
+@pytest.mark.parametrize(
+    "good", [workbook(S=SUMS), zipped({"a.csv": "n\n1\n2\n"})], ids=["xlsx", "zip"]
+)
+def test_damage_anywhere_in_a_zip_is_told_in_words(tmp_path, good):
+    told, file = 0, tmp_path / "a"
+    for place in range(4, len(good), len(good) // 200 + 1):
+        file.write_bytes(good[:place] + bytes([good[place] ^ 0xFF]) + good[place + 1 :])
+        try:
+            for part in unpack.Unpacker(tmp_path, Cancel(), None).parts(file, "a"):
+                if not part.was_packed:
+                    open_workbook(part, Format(), None, (), tmp_path, Cancel())
+        except (LoadbookError, Unfinished):
+            told += 1
+    assert told > 20

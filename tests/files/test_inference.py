@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from loadbook.model.rows import INSTANT, ZONELESS
 from loadbook.shaping.convert import convert
 from loadbook.shaping.types import widest
-from loadbook.sources.inference import choose, examine, infer, type_from_text, type_to_text, widen
+from loadbook.sources.inference import choose, examine, type_from_text, type_to_text, widen
 
 MONEY = pa.decimal128(28, 9)
 CASES = [
@@ -43,7 +43,7 @@ def text(values):
 
 @pytest.mark.parametrize(("values", "kind"), CASES)
 def test_a_type_holds_every_value_and_survives_memory(values, kind):
-    assert infer(text(values)) == kind == type_from_text(type_to_text(kind))
+    assert choose(examine(text(values))) == kind == type_from_text(type_to_text(kind))
     assert convert(text(values), kind).misfits is None
 
 
@@ -53,7 +53,7 @@ def test_a_type_holds_every_value_and_survives_memory(values, kind):
 )
 def test_the_type_does_not_depend_on_how_rows_are_cut(values):
     singly = reduce(or_, (examine(text([value])) for value in reversed(values)))
-    assert choose(singly) == infer(text(values))
+    assert choose(singly) == choose(examine(text(values)))
 
 
 @pytest.mark.parametrize(

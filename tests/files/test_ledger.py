@@ -277,3 +277,16 @@ def test_a_file_that_changes_in_mid_read_commits_nothing(drop, monkeypatch):
             drop.run()
     drop.run()
     assert drop.rows() == [(1,), (3,)]
+
+
+@pytest.mark.parametrize("pattern", ["append", "full_reload"])
+def test_on_drift_fail_sees_a_column_that_only_one_new_file_lacks(drop, pattern):
+    drop.facts |= {"pattern": pattern, "on_drift": "fail", "drop": ["note"]}
+    drop.loaded("n,v,note\n1,1,x\n")
+    drop.put("b.csv", "n,v\n2,2\n")
+    drop.put("c.csv", "n,note\n3,x\n")
+    assert "c.csv lacks the column 'v'" in drop.failure()
+    drop.facts["on_drift"] = "evolve"
+    drop.run()
+    drop.facts["on_drift"] = "fail"
+    assert sorted(drop.loaded("n,v\n4,4\n", "d.csv")) == [(1, 1), (2, 2), (3, None), (4, 4)]

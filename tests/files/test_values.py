@@ -196,3 +196,20 @@ def test_columns_are_matched_by_name_across_files_and_formats(drop):
     read = drop.loaded(" NAME ;id\ny;3\n", "c.csv")
     assert read == [(1, "x", None), (Decimal("2.5"), None, True), (3, "y", None)]
     assert drop.types()["extra"] == pa.bool_()
+
+
+@pytest.mark.parametrize(
+    "long",
+    [
+        "0.123456789012345678",
+        "-12345678901234567.8",
+        "1.23456789012345678e5",
+        "1.234567890123456789012345678",
+    ],
+)
+def test_a_double_column_rounds_no_long_number(drop, long):
+    drop.facts["expect"] = {"max_rejected": 1}
+    values_of(drop, "1e-05", "2.5")
+    fitting = ["0.00012345678901234567", "1.5000000000000000000", "-0.30000000000000004"]
+    assert values_of(drop, *fitting, long, name="b.csv") == [*map(float, fitting)]
+    assert "too many digits" in drop.reasons()[0]

@@ -123,10 +123,6 @@ def widen(found: Evidence, known: pa.DataType) -> pa.DataType:
     return known if wider == pa.string() else wider
 
 
-def infer(values: pa.Array, known: pa.DataType = UNKNOWN) -> pa.DataType:
-    return choose(examine(values), known)
-
-
 def type_to_text(kind: pa.DataType) -> str:
     """For a feed's memory."""
     return type_name(kind)

@@ -81,6 +81,9 @@ class Format(Spec):
     header_row: int | None = Field(
         default=None, ge=0, le=10_000, description="The header's line, from 1. 0: there is none."
     )
+    footer_rows: int | None = Field(
+        default=None, ge=0, le=10, description="How many last rows are totals or remarks. 0: none."
+    )
     delimiter: Annotated[str, BeforeValidator(_mark), AfterValidator(_delimiter)] | None = Field(
         default=None, description='What separates values: ";", "|", tab.'
     )

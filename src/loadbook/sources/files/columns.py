@@ -64,6 +64,11 @@ def settled_types(load: Load, before: Mapping[str, Remembered]) -> dict[str, pa.
     return types | {name: pa.string() for name in load.drop if not _decides(load, name)}
 
 
+def is_left_out(load: Load, name: str) -> bool:
+    unwanted = name in load.drop or bool(load.columns and name not in load.columns)
+    return unwanted and not _decides(load, name)
+
+
 def _decides(load: Load, name: str) -> bool:
     return name in (*load.watermark, *load.only, load.deleted_flag)
 
@@ -119,17 +124,12 @@ class Decider:
         else:
             rule = " or ".join(WORDS[one] for one in sorted(choices - {"."}))
             column = Column(name, kind, "text", rule=f"read {rule}" if rule else None)
-        is_forced = name in load.cast or self._is_left_out(name)
+        is_forced = name in load.cast or is_left_out(load, name)
         remembered = Remembered(UNKNOWN if is_forced else kind, choices)
         return Decided(column, remembered, spellings, before.type == UNKNOWN and not is_forced)
 
-    def _is_left_out(self, name: str) -> bool:
-        load = self._load
-        unwanted = name in load.drop or bool(load.columns and name not in load.columns)
-        return unwanted and not _decides(load, name)
-
     def _type(self, name: str, found: Evidence, declared: Sequence[pa.DataType]) -> pa.DataType:
-        if self._is_left_out(name):
+        if is_left_out(self._load, name):
             return pa.string()
         cast = self._load.cast.get(name)
         known = UNKNOWN if cast else self._settled.get(name, UNKNOWN)

@@ -41,14 +41,14 @@ def open_delimited(
     record, header = found
     start = marks + (len(encoded(text[: record.end])) if record else 0)
     below = [one.cells for one in top if record is None or one.line > record.line]
-    end, footer, cut_short = _end(path, start, syntax, header.needed)
+    end, footer, cut_short = _end(path, start, syntax, header.needed, given.footer_rows)
     detected = {"type": "csv", "encoding": encoding, "delimiter": syntax.delimiter}
     facts = Facts(
         label,
         header.names,
         detected | {"header_row": record.line + 1 if record else 0},
         header.unnamed,
-        warnings=header.warnings + headers.footer_warning(label, footer),
+        warnings=header.warnings + headers.footer_warning(label, footer, given.footer_rows),
     )
     return Delimited(
         facts=facts,
@@ -127,18 +127,20 @@ def _is_padded(header: Sequence[str]) -> bool:
     return spaced > 0 and spaced * 2 >= len(header)
 
 
-def _end(path: Path, start: int, syntax: Syntax, needed: int) -> tuple[int, list[list[str]], bool]:
+def _end(
+    path: Path, start: int, syntax: Syntax, needed: int, given: int | None
+) -> tuple[int, list[list[str]], bool]:
     """Where the rows end, the footer after them, and whether the last row breaks off."""
     with path.open("rb") as file:
         offset = file.seek(max(start, path.stat().st_size - _TAIL_BYTES))
         data = file.read().removesuffix(_END_OF_FILE)
-    lines = data.splitlines(keepends=True)[offset > start :][-headers.FOOTER_ROWS :]
+    lines = data.splitlines(keepends=True)[offset > start :][-headers.last_rows(given) :]
     last = [next(syntax.records(decoded(line))) for line in lines]
     quote = syntax.quote.encode()
     # A line with an odd number of quotes may end a value of several lines, so it is no footer.
     odd = [n for n, line in enumerate(lines) if quote and line.count(quote) % 2]
     rows = [record.cells for record in last[odd[-1] + 1 if odd else 0 :]]
-    count = headers.footer_length(rows, needed)
+    count = headers.footer_length(rows, needed, given)
     end = offset + len(data) - sum(map(len, lines[len(lines) - count :]))
     cut_short = False
     if lines and not count and not data.endswith((b"\n", b"\r")):

@@ -86,7 +86,8 @@ class FileFeed:
         sheets = [(gathering.entries[p], sheet) for p in paths for sheet in gathering.sheets[p]]
         table = tabled(ask.load, sheets, before, ask.cancel, thorough=thorough)
         if not ask.keys_only:
-            for line in (*notes.files(gathering.before, owed), *notes.detected(table)):
+            files = notes.files(gathering.before, owed, gathering.copies(paths))
+            for line in (*files, *notes.detected(table)):
                 ask.supervisor.note("info", shown(line))
         warnings += notes.briefly(one for _, sheet in sheets for one in sheet.facts.warnings)
         only_waiting = not (complete or paths or owed.replaces)
@@ -94,6 +95,11 @@ class FileFeed:
             # The memory stays as it was, even if stamps have moved: a touch causes no commit.
             nothing = Reading((), complete=complete, warnings=tuple(warnings))
             return Delivery(None, nothing, memory or None, follows_watermark=False)
+        if ask.load.on_drift == "fail" and not ask.keys_only:
+            held = gathering.before.holders
+            table.check_complete(
+                {p for p in paths if gathering.present[p].digest not in held}, before
+            )
         warnings += notes.briefly((*notes.strays(table), *notes.respelt(table, before)))
         warnings += notes.briefly(notes.strangers(table, before))
         digests = {path: list(known[:2]) for path, known in gathering.present.items()}

@@ -55,6 +55,11 @@ class Gathering:
             for path in closed:
                 self.open(self.entries[path])
 
+    def copies(self, paths: Sequence[str]) -> list[tuple[str, str]]:
+        """Each member of these archives that is left out, and the one that it repeats."""
+        parts = (part for path in paths for part in self._parts.get(path, ()))
+        return [(copy, part.label) for part in parts for copy in part.copies]
+
     def open(self, entry: Entry) -> None:
         with self.unless_unfinished(entry):
             if entry.is_table:

@@ -109,18 +109,27 @@ def numbered_columns(count: int, label: str) -> Header:
     return name_columns([f"column_{place}" for place in range(1, count + 1)], label)
 
 
-def footer_length(rows: Sequence[Row], width: int) -> int:
-    """How many of these last rows are blank, totals or remarks."""
+def footer_length(rows: Sequence[Row], width: int, given: int | None) -> int:
+    """How many of these last rows are blank, totals or remarks. `given` counts no blank ones."""
+    if given is not None:
+        used = [n for n, row in enumerate(rows) if filled(row)]
+        return len(rows) - min(used[-given:], default=0) if given else 0
     end = len(rows)
     while end and (not filled(rows[end - 1]) or _is_footer(rows, end - 1, width)):
         end -= 1
     return len(rows) - end
 
 
-def footer_warning(label: str, rows: Sequence[Row]) -> tuple[str, ...]:
+def last_rows(given: int | None) -> int:
+    """How many rows to look at for the footer. Blank ones may lie between those that are given."""
+    return LOOKED_AT if given else FOOTER_ROWS
+
+
+def footer_warning(label: str, rows: Sequence[Row], given: int | None) -> tuple[str, ...]:
     count = sum(1 for row in rows if filled(row))
     what = "last row is a total or a remark" if count == 1 else f"last {count} rows are remarks"
-    return (f"{label}: the {what}, and not loaded.",) if count else ()
+    fix = "If that is wrong, or to end this warning, set `format: {footer_rows: N}`."
+    return (f"{label}: the {what}, and not loaded. {fix}",) if count and given is None else ()
 
 
 def _is_footer(rows: Sequence[Row], at: int, width: int) -> bool:

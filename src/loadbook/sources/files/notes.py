@@ -28,7 +28,7 @@ def briefly(warnings: Iterable[str]) -> list[str]:
     return distinct[:_MOST_WARNINGS] + [f"And {more:,} more such warnings."] * (more > 0)
 
 
-def files(before: Manifest, owed: Owed) -> Iterator[str]:
+def files(before: Manifest, owed: Owed, members: Sequence[tuple[str, str]]) -> Iterator[str]:
     now, holders = owed.manifest.files, owed.manifest.holders
     fresh = [p for p in now if p not in before.files or before.files[p].digest != now[p].digest]
     if corrected := [path for path in fresh if path in before.files and now[path].loaded]:
@@ -38,6 +38,7 @@ def files(before: Manifest, owed: Owed) -> Iterator[str]:
         for path in fresh
         if not now[path].loaded
     ]
+    copies += [f"{copy} (as {first})" for copy, first in members]
     if copies:
         yield f"Skipped, as the same content is loaded once: {listed(copies)}."
     if not owed.news:

@@ -39,7 +39,7 @@ _CHANGED_BY = {
     "number": (rf"^({_CODE})$", "a code with a leading zero, a plus or an E", "numbers"),
     pa.float64(): (
         rf"^({_CODE}|{PAST_FLOAT})$",
-        "a code, or a whole number with too many digits",
+        "a code, or a number with too many digits",
         "floating-point numbers",
     ),
     ZONELESS: (_OFFSET, "a time with a zone", "times without one"),

@@ -22,7 +22,10 @@ CHOICES = {
 _NULLS = ("", "NULL", "null", "\\N")  # except in a column of text
 _BOOLEANS = pa.array(["true", "false", "True", "False", "TRUE", "FALSE"])
 _LONGEST_FLOAT = 24
-PAST_FLOAT = r"-?\d{15,}[1-9]0?"  # a whole number that a float may round
+_FLOAT_DIGITS = 17
+_LONG_WHOLE = r"[-+]?\d{15,}[1-9]0?"
+_LONG_DIGITS = rf"[-+]?[0.]*[1-9](\.?\d){{{_FLOAT_DIGITS - 1},}}\.?[1-9][0.]*([eE][-+]?\d+)?"
+PAST_FLOAT = f"({_LONG_WHOLE}|{_LONG_DIGITS})"  # a number that a float may round
 
 
 class Spelling(NamedTuple):
@@ -155,7 +158,10 @@ def _are_plain(values: pa.Array, kind: pa.DataType) -> bool:
         return False
     if pa.types.is_floating(kind):
         whole = values.filter(pc.ascii_is_decimal(pc.ascii_ltrim(values, "-")))
-        if pc.match_substring_regex(whole, f"^{PAST_FLOAT}$").true_count:
+        long = values.filter(pc.greater(lengths, _FLOAT_DIGITS + 1))
+        if any(
+            pc.match_substring_regex(one, f"^{PAST_FLOAT}$").true_count for one in (whole, long)
+        ):
             return False
     for zero in ("0", "-0") if b"-" in data else ("0",):
         starts = pc.starts_with(values, zero)

@@ -1,11 +1,12 @@
 """Make one table of many files: columns matched by name, types decided, slices cut."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 
+from loadbook.errors import LoadbookError
 from loadbook.model.cancel import Cancel
 from loadbook.model.source import Column, Description
 from loadbook.model.target import FILE
@@ -15,6 +16,7 @@ from loadbook.sources.files.columns import (
     Decided,
     Decider,
     Remembered,
+    is_left_out,
     settled_types,
 )
 from loadbook.sources.files.limits import MB
@@ -42,6 +44,19 @@ class Tabled:
             return None
         columns = [decided.column for decided in self.columns.values()]
         return Description(None, self.load.reads, (*columns, FILE_COLUMN))
+
+    def check_complete(self, new: Collection[str], known: Collection[str]) -> None:
+        """For `on_drift: fail`. Once files are pooled, a column that one lacks does not show."""
+        found = {name for survey in self.surveys for name in survey.names.values()}
+        expected = [name for name in known if name in found and not is_left_out(self.load, name)]
+        for entry, survey in zip(self.entries, self.surveys, strict=True):
+            own = set(survey.names.values())
+            if entry.path in new and own and (lacks := [n for n in expected if n not in own]):
+                raise LoadbookError(
+                    f"{survey.sheet.facts.label} lacks the column {lacks[0]!r}, and `on_drift` is "
+                    "fail. Nothing was written. Have it sent again, or run once with "
+                    "`on_drift: evolve`, and its rows hold null there."
+                )
 
     def pieces(self, place: Place, second_try: Mapping[str, Any]) -> list[Piece]:
         groups: list[list[FileRead]] = []

@@ -1,12 +1,15 @@
 """Take a file out of its gzip or zip, and digest what it holds."""
 
+import errno
 import gzip
 import hashlib
 import re
 import uuid
 import zipfile
 import zlib
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Protocol
 
@@ -51,6 +54,20 @@ class Part:
     name: str  # its own, without that of its packing
     digest: str
     was_packed: bool = False
+    copies: tuple[str, ...] = ()  # other members of its archive with the same content, left out
+
+
+@contextmanager
+def damage_told(label: str) -> Iterator[None]:
+    """zipfile has many ways to fail, and seeks wherever a damaged list of contents tells it to."""
+    try:
+        yield
+    except EOFError:
+        raise Unfinished("the archive breaks off") from None
+    except (zipfile.BadZipFile, zlib.error, RuntimeError, UnicodeError, OSError) as error:
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+            raise  # the disk's fault
+        raise LoadbookError(f"{label} is damaged ({error}). Have it sent again.") from None
 
 
 def content_digest(parts: list[Part]) -> str:
@@ -74,16 +91,12 @@ class Unpacker:
                 (n for mark, n in _OTHER_ARCHIVES.items() if head.startswith(mark)), ""
             ):
                 raise LoadbookError(f"{label} is packed with {kind}. Have it sent as gzip or zip.")
-            try:
+            with damage_told(label):
                 if head.startswith(_GZIP):
                     name = re.sub(r"(?i)\.gz(ip)?$", "", label)
                     return [self._copied(gzip.GzipFile(fileobj=file), label, name, _room(path))]
                 if head.startswith(ZIP) and (members := self._members(path, label)) is not None:
                     return members
-            except EOFError:
-                raise Unfinished("the archive breaks off") from None
-            except (gzip.BadGzipFile, zipfile.BadZipFile, zlib.error) as error:
-                raise LoadbookError(f"{label} is damaged ({error}). Have it sent again.") from None
             digest = hashlib.sha256()
             while data := file.read(MB):
                 self.cancel.check()
@@ -100,29 +113,36 @@ class Unpacker:
             members = self._chosen(archive, label)
             if sum(member.file_size for member in members) > _room(path):
                 raise _too_large(label)
-            parts = []
+            parts: dict[str, Part] = {}
             for member in members:
                 inner = f"{label}/{member.filename}"
                 try:
                     with archive.open(member) as file:
-                        parts.append(self._copied(file, inner, inner, member.file_size))
+                        part = self._copied(file, inner, inner, member.file_size)
                 except (RuntimeError, NotImplementedError):
                     raise LoadbookError(
                         f"{inner} has a password, or is packed in an unusual way. Have it sent as "
                         "a plain zip."
                     ) from None
-        return parts
+                first = parts.setdefault(part.digest, part)
+                if first is not part and member.file_size:
+                    parts[part.digest] = replace(first, copies=(*first.copies, inner))
+        return list(parts.values())
 
     def _chosen(self, archive: zipfile.ZipFile, label: str) -> list[zipfile.ZipInfo]:
         if len(archive.infolist()) > MAX_MEMBERS:
             raise LoadbookError(
                 f"{label} holds more than {MAX_MEMBERS:,} files, the limit. Unpack it first."
             )
-        files = {
-            PurePosixPath(member.filename): member
+        members = (
+            (PurePosixPath(member.filename.replace("\\", "/")), member)  # as PowerShell writes it
             for member in archive.infolist()
-            if not member.is_dir() and not any(map(is_by_product, member.filename.split("/")))
-        }
+            if not member.filename.endswith(("/", "\\"))
+        )
+        files: dict[PurePosixPath, list[zipfile.ZipInfo]] = {}  # a zip may hold one name twice
+        for name, member in members:
+            if not any(map(is_by_product, name.parts)):
+                files.setdefault(name, []).append(member)
         if self.member:
             glob = Glob(self.member)
             chosen = [n for n in files if glob.matches(str(n)) or glob.matches(n.name)]
@@ -135,7 +155,7 @@ class Unpacker:
                 f"{label} holds no file to load. Name some with `format: {{member: PATTERN}}`. "
                 f"It has: {', '.join(map(str, list(files)[:10]))}."
             )
-        return [files[name] for name in sorted(chosen)]
+        return [member for name in sorted(chosen) for member in files[name]]
 
     def _copied(self, source: _Readable, label: str, name: str, room: int) -> Part:
         path = self.scratch / uuid.uuid4().hex  # never the member's own name, which may lead out

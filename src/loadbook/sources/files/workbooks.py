@@ -26,7 +26,7 @@ from loadbook.model.cancel import Cancel
 from loadbook.sources.files import headers
 from loadbook.sources.files.blocks import Block, Facts
 from loadbook.sources.files.limits import MAX_SHEET_CELLS, MAX_WORKBOOK_BYTES, MB
-from loadbook.sources.files.unpack import Part
+from loadbook.sources.files.unpack import Part, damage_told
 from loadbook.spec.formats import Format
 
 _BLOCK_CELLS = 200_000
@@ -66,11 +66,13 @@ def open_workbook(
     scratch: Path,
     cancel: Cancel,
 ) -> list[Worksheet]:
-    _check_size(part)
+    with damage_told(part.label):
+        _check_size(part)
+        lost = _lost_cells(part)
     try:
         with part.path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
             names, warnings = _sheet_names(book, part.label, given.sheet, remembered)
-            warnings += _lost_cells(part)
+            warnings += lost
             sheets = []
             for name in names:
                 rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
@@ -179,11 +181,12 @@ def _table(
         header = headers.name_columns(cells, label)
     else:
         raise LoadbookError(f"{label} has no header in row {start}. Correct `header_row`.")
-    last = [_texts(row) for row in rows[max(start, len(rows) - headers.FOOTER_ROWS) :]]
+    footer = given.footer_rows
+    last = [_texts(row) for row in rows[max(start, len(rows) - headers.last_rows(footer)) :]]
     margin = min((len(row) - headers.extent(row[::-1]) for row in last), default=0)
     named = len(header.names) - len(header.unnamed)
-    count = headers.footer_length([row[margin:] for row in last], named)
-    warnings += header.warnings + headers.footer_warning(label, last[len(last) - count :])
+    count = headers.footer_length([row[margin:] for row in last], named, footer)
+    warnings += header.warnings + headers.footer_warning(label, last[len(last) - count :], footer)
     detected: dict[str, str | int] = {"type": "excel", "sheet": sheet, "header_row": start}
     facts = Facts(label, header.names, detected, header.unnamed, warnings=warnings)
     return facts, range(start, len(rows) - count)

@@ -14,6 +14,7 @@ from loadbook.errors import LoadbookError
 from loadbook.model.source import Column
 from loadbook.sources.inference import (
     TEXT,
+    TIMES,
     UNKNOWN,
     Evidence,
     choose,
@@ -31,7 +32,6 @@ _RUN_CHARACTERS = 200_000
 _BATCH_CELLS = 200_000
 _BATCH_CHARACTERS = 4_000_000
 _FILE_BYTES = 64 * 2**20
-_TIMES = frozenset({"date", "zoneless", "instant"})
 _BOOLEAN = Evidence(frozenset({"boolean"}))
 _BLANK = Evidence(frozenset({"blank"}))  # "": null among dates, and text anywhere else
 _NO_TEXT = pa.scalar(None, pa.string())
@@ -209,7 +209,7 @@ def _evidence(values: pa.Array, kinds: set[type]) -> Evidence:
         return _BOOLEAN
     if kinds == {str}:
         filled = _without_blanks(values)
-        if (found := examine(filled)).forms <= _TIMES:
+        if (found := examine(filled)).forms <= TIMES:
             return found | _BLANK if filled.null_count > values.null_count else found
     return TEXT
 
