@@ -1,6 +1,7 @@
 """One message to one real mail server or webhook receiver."""
 
 import json
+import smtplib
 import socket
 import threading
 from contextlib import contextmanager, suppress
@@ -251,3 +252,28 @@ def test_a_secret_that_is_no_such_url(posted, url):
     error = posted("slack", url).error
     assert "HOOK does not hold a slack URL" in error
     assert KEY not in error
+
+
+@pytest.mark.parametrize("why", ["表がありません" * 40, "x"])
+def test_a_card_fits_teams_in_any_script(receiver, sent, tmp_path, monkeypatch, why):
+    context, authority = certified(tmp_path)
+    receiver.socket = context.wrap_socket(receiver.socket, server_side=True)
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(authority))
+    monkeypatch.setenv("HOOK", receiver.url.replace("http", "workflows") + f"/flow1/{KEY}")
+    findings = tuple(Finding(f"j{n}", "failed", f"{why}{n}") for n in range(900))
+    hook = {"type": "teams", "url": {"secret": "HOOK"}}
+    assert not sent(hook, replace(MESSAGE, findings=findings)).error
+    assert 10_000 < len(receiver.requests[0].body) < 28_000
+
+
+@pytest.mark.parametrize(
+    ("host", "said"), [("etl.example.com", "etl.example.com"), ("büro-pc", "[127.0.0.1]")]
+)
+def test_the_greeting_is_a_full_name_or_an_address(mail, sent, monkeypatch, host, said):
+    greetings, ehlo = [], smtplib.SMTP.ehlo
+    monkeypatch.setattr(socket, "gethostname", lambda: host)
+    monkeypatch.setattr(
+        smtplib.SMTP, "ehlo", lambda smtp: greetings.append(smtp.local_hostname) or ehlo(smtp)
+    )
+    assert not sent(mail.connection).error
+    assert greetings == [said]

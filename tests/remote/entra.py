@@ -17,7 +17,9 @@ class Entra:
         self.secrets = {"PRINCIPAL_SECRET": SECRET}  # the variables that `auth` needs
         self.principals = {CLIENT: SECRET}
         self.life = 3599
-        self.down = 0  # how many requests get a 503
+        self.down = 0  # how many requests get `outage`
+        self.outage = 503
+        self.age = 0  # of the token that a machine has kept
         self.issued = {}  # token -> (scope, client, end)
 
     def auth(self, client=CLIENT, secret="PRINCIPAL_SECRET"):
@@ -49,7 +51,9 @@ class Entra:
     def answer(self, request):
         if self.down:
             self.down -= 1
-            return _refusal(503, "temporarily_unavailable", "AADSTS90033: A transient error.")
+            return _refusal(
+                self.outage, "temporarily_unavailable", "AADSTS90033: A transient error."
+            )
         if request.path == "/identity":
             return self._for_the_machine(request)
         if request.path == f"/{TENANT}/v2.0/.well-known/openid-configuration":
@@ -68,7 +72,8 @@ class Entra:
             return _refusal(400, "unsupported_grant_type", "AADSTS70003: Unsupported grant.")
         if form.get("client_id") not in self.principals:
             return _refusal(400, "unauthorized_client", "AADSTS700016: Application not found.")
-        if (given := form.get("client_secret")) != self.principals[form["client_id"]]:
+        given = form.get("client_secret") or form.get("client_assertion")
+        if given != self.principals[form["client_id"]]:
             return _refusal(401, "invalid_client", f"AADSTS7000215: Invalid secret {given}.")
         if not form.get("scope", "").endswith("/.default"):
             return _refusal(400, "invalid_scope", "AADSTS1002012: The scope is not valid.")
@@ -81,7 +86,7 @@ class Entra:
         granted = self.grant(f"{request.query['resource']}/.default")
         life = granted.pop("expires_in")
         granted["expires_on"] = str(int(time.time() + life))
-        return granted if hosted else granted | {"expires_in": str(life)}
+        return granted if hosted else granted | {"expires_in": str(life + self.age)}
 
 
 def _refusal(status, error, description):

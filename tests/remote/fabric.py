@@ -1,5 +1,7 @@
 """A stand-in for Microsoft Fabric's workspaces, items and job scheduler."""
 
+from urllib.parse import quote
+
 from tests.remote.factory import activities_of
 from tests.remote.standin import Refused, StandIn, seven_decimals
 from tests.rest.server import Reply
@@ -96,6 +98,7 @@ class Fabric(StandIn):
 
     def _paged(self, request, rows):
         rows, token = self.page(rows, request.query.get("continuationToken"))
+        token = token and quote(token, safe="")  # in the field too, not only in the link
         link = token and f"{self.links_to or self.url}{request.path}?continuationToken={token}"
         return {"value": rows, "continuationToken": token, "continuationUri": link}
 

@@ -1,12 +1,16 @@
 """Signing in, and what a connection may say."""
 
+import time
+
 import pytest
 from pydantic import ValidationError
 
 from loadbook.errors import LoadbookError, PassingError
+from loadbook.identity.entra import entra_tokens
+from loadbook.spec.lakes import ManagedIdentityAuth
 from loadbook.spec.remotes import REMOTE_TYPES, problems_of
 from loadbook.spec.tasks import Task
-from tests.remote.entra import CLIENT, SECRET
+from tests.remote.entra import CLIENT, SECRET, TENANT
 from tests.rest.server import Reply
 
 BEARER = {"type": "bearer", "token": {"secret": "DATABRICKS_PAT"}}
@@ -124,3 +128,36 @@ def test_a_task_must_suit_its_service(rig_of, name, task, said):
         Task.model_validate({"name": "t", "stage": "1", **task}), rig_of(name).connection
     )
     assert said in problem
+
+
+@pytest.mark.parametrize("status", [404, 410])
+def test_a_machines_identity_service_is_asked_again_while_it_is_updated(adf, status):
+    issuer = adf.service.entra
+    issuer.down, issuer.outage = 1, status
+    adf.connect(auth=issuer.managed_identity())
+    adf.job().check()
+    assert len(issuer.server.requests) == 2
+
+
+def test_a_token_that_a_machine_kept_is_renewed_by_its_end_not_by_its_whole_life(adf):
+    issuer = adf.service.entra
+    issuer.life, issuer.age = 600, 80_000
+    tokens = entra_tokens(ManagedIdentityAuth(**issuer.managed_identity()), "r/.default", str)
+    tokens.token()
+    assert tokens._good_until - time.monotonic() < 600
+
+
+def test_a_pod_signs_in_as_itself_with_its_newest_proof(adf, monkeypatch, tmp_path):
+    issuer, proof = adf.service.entra, tmp_path / "token"
+    monkeypatch.setattr("loadbook.identity.entra._VIRTUAL_MACHINE", f"{issuer.server.url}/node")
+    monkeypatch.setenv("AZURE_AUTHORITY_HOST", f"{issuer.server.url}/")
+    monkeypatch.setenv("AZURE_TENANT_ID", TENANT)
+    monkeypatch.setenv("AZURE_CLIENT_ID", "pod")
+    monkeypatch.setenv("AZURE_FEDERATED_TOKEN_FILE", str(proof))
+    adf.connect(auth={"type": "managed_identity"})
+    for text in ("first", "rotated"):
+        proof.write_text(text)
+        issuer.principals["pod"] = text
+        issuer.revoke()
+        adf.job().run()
+    assert [run.client for run in adf.service.runs] == ["pod", "pod"]

@@ -6,6 +6,8 @@ import pytest
 
 from loadbook.errors import Interrupted, LeaseLost, LoadbookError
 from loadbook.model.task import TaskEnded
+from loadbook.tasks.remote import databricks
+from tests.remote.factory import activities_of
 from tests.remote.rig import Killed
 from tests.rest.server import Reply, serving
 
@@ -277,3 +279,42 @@ def test_databricks_results_between_success_and_failure(rig_of):
     rig.service.add("Copy sales", then="skip")
     with pytest.raises(LoadbookError, match="failed"):
         partly.run()
+
+
+def test_fabrics_activities_may_come_as_a_bare_list(rig_of, monkeypatch):
+    rig = rig_of("fabric")
+    monkeypatch.setattr(
+        rig.service, "on_errors", lambda _, run_id: activities_of(rig.service.run_with(run_id))
+    )
+    job = rig.job(then="fail")
+    with pytest.raises(LoadbookError, match="Copy rows"):
+        job.run()
+
+
+@pytest.mark.parametrize(
+    ("state", "code", "phase"),
+    [
+        ("WAITING", None, "live"),
+        ("TERMINATED", "SUCCESS", "succeeded"),
+        ("TERMINATED", "USER_CANCELED", "cancelled"),
+        ("TERMINATED", "CLUSTER_ERROR", "failed"),
+        ("TERMINATED", None, "unknown"),
+    ],
+)
+def test_databricks_may_tell_only_its_newer_status(state, code, phase):
+    status = {"state": state, "termination_details": {"code": code}}
+    assert databricks._sighting({"run_id": 1, "status": status}).phase == phase
+
+
+def test_a_400_that_databricks_means_as_passing_is_asked_again(rig_of, monkeypatch):
+    rig = rig_of("databricks")
+    answer, faults = rig.service.server.answer, ["RPC token bucket limit has been exceeded"]
+
+    def busy(request):
+        if faults and request.path.endswith("/jobs/list"):
+            return Reply({"error_code": "BAD_REQUEST", "message": faults.pop()}, 400)
+        return answer(request)
+
+    monkeypatch.setattr(rig.service.server, "answer", busy)
+    rig.job().run()
+    assert (faults, len(rig.service.runs)) == ([], 1)

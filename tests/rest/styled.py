@@ -115,4 +115,6 @@ def odata(rows, request):
         page["@odata.count"] = len(found)
     if start + 2 < len(found) and "$top" not in request.query:
         page["@odata.nextLink"] = f"{request.target.split('&$skiptoken')[0]}&$skiptoken={start + 2}"
+    if request.headers.get("OData-MaxVersion") != "4.0":  # then a service may answer in 4.01
+        return {name.replace("@odata.", "@"): value for name, value in page.items()}
     return page

@@ -3,14 +3,20 @@
 import base64
 import gzip
 import logging
+import socket
 import threading
 import time
+from contextlib import closing
 from email.utils import formatdate
 from itertools import count
 
+import httpx
 import pytest
 
+from loadbook.model.cancel import Cancel
+from loadbook.network import wire
 from tests.rest.server import Reply, by_offset, serving
+from tests.servers.mail import certified
 
 SECRET = "s3cr3t/+=value"
 NAME = {"secret": "API_SECRET"}
@@ -140,6 +146,36 @@ def test_a_token_revoked_in_mid_read_is_refreshed(site, api):
     sent = [request.form["refresh_token"] for request in api.requests if request.form]
     assert (entry["rows_written"], sent) == (3, [SECRET, "rotated", "rotated"])
     assert "new refresh token" in entry["warnings"][0]
+
+
+def test_a_refresh_token_that_is_good_for_one_use_is_kept_for_the_next_run(site, api, monkeypatch):
+    monkeypatch.delenv("API_SECRET")
+    site.cli.write(".env", "API_SECRET=rotated-0\n")
+    oauth(site, refresh_token=NAME)
+    for number in (1, 2):
+        api.answer = Tokens(lambda request: ROWS, refresh_token=f"rotated-{number}")
+        assert not site.declare().run()["warnings"]
+    sent = [request.form["refresh_token"] for request in api.requests if request.form]
+    assert sent == ["rotated-0", "rotated-1"]
+
+
+def test_a_plain_api_may_get_its_tokens_over_tls(site, api, monkeypatch, tmp_path):
+    context, authority = certified(tmp_path)
+    monkeypatch.setenv("SSL_CERT_FILE", str(authority))
+    api.answer = Tokens(lambda request: ROWS)
+    with serving(api.answer) as issuer:
+        issuer.socket = context.wrap_socket(issuer.socket, server_side=True)
+        oauth(site, client_secret=NAME, token_url=f"{issuer.url.replace('http', 'https')}/token")
+        assert site.declare().run()["rows_written"] == 60
+
+
+def test_a_connection_that_is_never_made_counts_as_unsent():
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = httpx.URL(f"https://127.0.0.1:{silent.getsockname()[1]}")
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(wire, "_CONNECT_SECONDS", 0.05)
+            with closing(wire.Wire(url, 60)) as one, pytest.raises(wire.Unconnected):
+                one.exchange(url, {}, Cancel())
 
 
 def test_a_client_secret_goes_as_basic_where_the_form_is_refused(site, api):

@@ -12,6 +12,7 @@ import pytest
 from loadbook.errors import LoadbookError
 from loadbook.secrets import open_secrets
 from loadbook.spec.project import SecretStore
+from loadbook.spec.stores import FilesStore
 from loadbook.spec.values import Secret
 
 PW = Secret(secret="LB_TEST_PW")
@@ -114,3 +115,27 @@ def test_overlapping_secrets_leave_no_part(revealed):
 
 def test_short_and_empty_secrets_leave_messages_readable(revealed):
     assert revealed("", "a").redact("password 'a' was bad") == "password '***' was bad"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_replaced_line_leaves_the_rest_of_the_file_and_its_rights(secrets, tmp_path, encoding):
+    file, new = tmp_path / ".env", "it's \\n ${NEW} #1"
+    file.write_text(f"export {PW.secret} = old\r\n\r\n# é\r\nOTHER='a b'", encoding)
+    file.chmod(0o640)
+    assert secrets.replace(PW, new)
+    assert secrets.redact(new) == "***"
+    assert open_secrets(SecretStore(), tmp_path).reveal(PW) == new
+    text = file.read_text("utf-8")
+    assert text.startswith("export ")
+    assert text.endswith("'\n\n# é\nOTHER='a b'")
+    assert file.stat().st_mode & 0o777 == 0o640
+
+
+def test_a_file_can_be_replaced_but_a_variable_cannot(secrets, tmp_path, monkeypatch):
+    monkeypatch.setenv(PW.secret, "old")
+    assert not secrets.replace(PW, "new")
+    files = open_secrets(FilesStore(type="files", path="keys"), tmp_path)
+    assert not files.replace(PW, "new")
+    (tmp_path / "keys").mkdir()
+    assert files.replace(PW, "new")
+    assert files.reveal(PW) == "new"

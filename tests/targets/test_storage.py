@@ -225,6 +225,18 @@ def test_a_credential_in_the_environment_never_stands_in_for_auth(entra, tmp_pat
     assert entra.requests == []
 
 
+def test_a_key_is_never_sent_with_the_session_token_of_another(tmp_path, monkeypatch):
+    auth = {"type": "key", "key_id": "ours", "key": {"secret": "LB_TEST_KEY"}}
+    lake = lake_at({"path": "s3://bucket", "auth": auth}, tmp_path)
+    monkeypatch.setenv("LB_TEST_KEY", "key")
+    monkeypatch.setenv("AWS_SESSION_TOKEN", "token")
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "ours")
+    assert lake.options()["aws_access_key_id"] == "ours"
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "theirs")
+    with pytest.raises(LoadbookError, match="AWS_SESSION_TOKEN would be sent"):
+        lake.options()
+
+
 def test_a_deletion_on_onelake_names_the_lakehouse(entra, tmp_path):
     lake = lake_at({"path": ONELAKE, "endpoint": entra.url, "auth": principal(entra)}, tmp_path)
     with pytest.raises(OSError, match="bulk delete"):  # the stand-in takes no batches

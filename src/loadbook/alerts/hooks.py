@@ -1,5 +1,6 @@
 """Send a message to Slack, Teams or a webhook, through apprise."""
 
+import json
 from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
@@ -16,7 +17,9 @@ from loadbook.model.access import Access
 from loadbook.model.alert import Delivery, Message
 from loadbook.spec.alerts import HookConnection
 
-_ROOM = 6000  # a Teams card holds 28 KB, escapes and all
+_ROOM = 6000
+_CARD_BYTES = 24_000  # a Teams card holds 28 KB
+_BLOCK_BYTES = 80  # around each paragraph
 _FINDINGS_AS_DATA = 200
 _TONES = {
     "failed": NotifyType.FAILURE,
@@ -49,7 +52,7 @@ _SERVICES: dict[str, tuple[Any, tuple[str, ...]]] = {
 
 def send_to_hook(message: Message, hook: HookConnection, access: Access) -> Delivery:
     url = access.secrets.reveal(hook.url).strip()
-    title, body = one_line(message.subject), as_text(message, _ROOM)
+    title, body = one_line(message.subject), _fitted(message)
     asset = AppriseAsset(app_id="loadbook", image_url_mask="", image_url_logo="", async_mode=False)
     service = _service(hook, url, message, f"{title}\n\n{body}", asset)
     service.socket_connect_timeout = service.socket_read_timeout = hook.timeout.total_seconds()
@@ -65,6 +68,16 @@ def send_to_hook(message: Message, hook: HookConnection, access: Access) -> Deli
         said = " ".join(entry.message for entry in result.logs()) or "No reason was given."
     error = f"{one_line(_without(url, said))[:500]} Check the URL in {hook.url.secret}."
     return Delivery(error, carrier_down="Connection error" in said)
+
+
+def _fitted(message: Message) -> str:
+    """Measured as it is sent, where a letter beyond ASCII takes six bytes."""
+    room = _ROOM
+    while True:
+        body = as_text(message, room)
+        if not room or len(json.dumps(body)) + _BLOCK_BYTES * body.count("\n\n") <= _CARD_BYTES:
+            return body
+        room //= 2
 
 
 def _service(

@@ -1,5 +1,6 @@
 """Send a message by SMTP."""
 
+import re
 import smtplib
 import socket
 import ssl
@@ -110,10 +111,17 @@ def _trust(server: SmtpConnection, access: Access) -> ssl.SSLContext:
 def _connect(server: SmtpConnection, port: int, access: Access) -> smtplib.SMTP:
     # Left to itself, smtplib asks the name server who we are, which can take many seconds.
     name, seconds = socket.gethostname(), server.timeout.total_seconds()
+    smtp: smtplib.SMTP
     if server.encryption == "ssl":
         trust = _trust(server, access)
-        return smtplib.SMTP_SSL(server.host, port, name, timeout=seconds, context=trust)
-    return smtplib.SMTP(server.host, port, name, timeout=seconds)
+        smtp = smtplib.SMTP_SSL(server.host, port, name, timeout=seconds, context=trust)
+    else:
+        smtp = smtplib.SMTP(server.host, port, name, timeout=seconds)
+    if smtp.sock and not re.fullmatch(r"[\w-]+(\.[\w-]+)+", name, re.ASCII):
+        # SMTP asks for a full name or else an address, and strict servers refuse a bare name.
+        address = smtp.sock.getsockname()[0].partition("%")[0]
+        smtp.local_hostname = f"[IPv6:{address}]" if ":" in address else f"[{address}]"
+    return smtp
 
 
 def _hang_up(smtp: smtplib.SMTP) -> None:

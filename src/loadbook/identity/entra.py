@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from pathlib import Path
 from urllib.parse import quote, urlencode
 
 from loadbook.identity.tokens import TokenRequest, Tokens, shared
@@ -20,7 +21,7 @@ def entra_tokens(
     """`scope` is a resource and /.default. Nothing is sent until a token is needed."""
     if isinstance(auth, ServicePrincipalAuth):
         return shared(_as_service_principal(auth, scope, reveal))
-    return shared(_as_managed_identity(auth, scope, reveal))
+    return shared(_as_workload(auth, scope, reveal) or _as_managed_identity(auth, scope, reveal))
 
 
 def _as_service_principal(auth: ServicePrincipalAuth, scope: str, reveal: Reveal) -> TokenRequest:
@@ -43,6 +44,26 @@ def _as_service_principal(auth: ServicePrincipalAuth, scope: str, reveal: Reveal
     )
 
 
+def _as_workload(auth: ManagedIdentityAuth, scope: str, reveal: Reveal) -> TokenRequest | None:
+    """A pod's own identity, which Kubernetes names in these variables. The node's is another."""
+    names = ("AZURE_AUTHORITY_HOST", "AZURE_TENANT_ID", "AZURE_FEDERATED_TOKEN_FILE")
+    authority, tenant, file = (os.environ.get(name, "") for name in names)
+    if auth.identity_endpoint or not (authority and tenant and file):
+        return None
+    return TokenRequest(
+        issuer="Microsoft Entra",
+        fix="Check `client_id`, and that the identity trusts this pod's service account.",
+        url=f"{authority.rstrip('/')}/{quote(tenant, safe='')}/oauth2/v2.0/token",
+        form={
+            "grant_type": "client_credentials",
+            "client_id": reveal(auth.client_id or os.environ.get("AZURE_CLIENT_ID", "")).strip(),
+            "client_assertion_type": "urn:ietf:params:oauth:client-assertion-type:jwt-bearer",
+            "scope": scope,
+        },
+        assertion=Path(file),
+    )
+
+
 def _as_managed_identity(auth: ManagedIdentityAuth, scope: str, reveal: Reveal) -> TokenRequest:
     query = {"api-version": "2018-02-01", "resource": scope.removesuffix("/.default")}
     if auth.client_id:
@@ -59,4 +80,5 @@ def _as_managed_identity(auth: ManagedIdentityAuth, scope: str, reveal: Reveal) 
         url=f"{endpoint}?{urlencode(query)}",
         headers=headers,
         hidden=(key,),
+        passing=(404, 410),  # while the service is being updated
     )

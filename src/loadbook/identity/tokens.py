@@ -6,6 +6,7 @@ import time
 from collections.abc import Hashable, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import httpx
@@ -14,6 +15,7 @@ from loadbook.errors import LoadbookError, PassingError, Unreachable
 from loadbook.model.cancel import Cancel
 from loadbook.network.retry import LONGEST_WAIT, backoff, may_pass
 from loadbook.network.wire import Answer, Dropped, Unconnected, Wire
+from loadbook.spec.text import read_text
 
 _EARLY_SECONDS = 60  # a token is renewed this long before it ends, or a quarter of its life
 _TRIES = 4
@@ -24,8 +26,13 @@ _FAILURE_KEPT = 2.0  # seconds; so that a thousand waiting jobs do not each try 
 def good_until(granted: Mapping[str, Any], asked: float) -> float:
     """When to renew an OAuth2 grant, on the monotonic clock by which it was `asked` for."""
     life = math.inf
-    with suppress(KeyError, TypeError, ValueError):  # App Service tells only `expires_on`
-        life = float(granted.get("expires_in") or float(granted["expires_on"]) - time.time())
+    with suppress(KeyError, TypeError, ValueError):
+        life = float(granted["expires_in"] or life)
+    # A managed identity hands out a token that it has kept, whose `expires_in` counts from when it
+    # was issued. App Service tells only `expires_on`.
+    with suppress(KeyError, TypeError, ValueError):
+        if (left := float(granted["expires_on"]) - time.time()) > 0:  # or our clock is wrong
+            life = min(life, left)
     return asked + life - min(_EARLY_SECONDS, life / 4)
 
 
@@ -37,6 +44,8 @@ class TokenRequest:
     form: Mapping[str, str] | None = None  # none: a GET
     headers: Mapping[str, str] = field(default_factory=dict)
     hidden: tuple[str, ...] = ()  # what the issuer's complaint must not repeat
+    passing: tuple[int, ...] = ()  # more statuses after which to ask again
+    assertion: Path | None = None  # a file that proves who asks, and is renewed from outside
 
 
 class Tokens:
@@ -54,14 +63,10 @@ class Tokens:
     def token(self, cancel: Cancel | None = None) -> str:
         """Raises PassingError if the issuer is down, and LoadbookError if it refuses."""
         cancel = cancel or Cancel()
-        while not self._lock.acquire(timeout=0.1):  # another thread is asking
-            cancel.check()
-        try:
+        with cancel.holding(self._lock):
             if self._token is None or time.monotonic() >= self._good_until:
                 return self._renew(cancel)
             return self._token
-        finally:
-            self._lock.release()
 
     def refused(self, token: str) -> bool:
         """A service answered 401. True if another token can be had. Of the threads that were
@@ -94,11 +99,15 @@ class Tokens:
     def _ask(self, request: TokenRequest, cancel: Cancel) -> dict[str, Any]:
         url = httpx.URL(request.url)
         where = f"{request.issuer} at {url.netloc.decode()}"
+        form = request.form
+        if request.assertion:
+            self._hidden.append(proof := read_text(request.assertion).strip())
+            form = {**(form or {}), "client_assertion": proof}
         with closing(Wire(url, _TIMEOUT)) as wire:
             for tries in range(1, _TRIES + 1):
                 wait = backoff(tries)
                 try:
-                    answer = wire.exchange(url, request.headers, cancel, request.form)
+                    answer = wire.exchange(url, request.headers, cancel, form)
                 except Dropped as error:
                     kind = Unreachable if isinstance(error, Unconnected) else PassingError
                     failure = kind(f"{where} gave no token: {error}. Check the network.")
@@ -107,7 +116,7 @@ class Tokens:
                     if answer.status == 200 and token and isinstance(token, str):
                         return answer.document
                     said = f"{where} gave no token: {self._complaint(answer)}."
-                    if not may_pass(answer.status):
+                    if not (may_pass(answer.status) or answer.status in request.passing):
                         raise LoadbookError(f"{said} {request.fix}")
                     failure = PassingError(f"{said} Try again later.")
                     wait = min(answer.retry_after or wait, LONGEST_WAIT)

@@ -12,6 +12,9 @@ class Secrets(Protocol):
     def reveal(self, value: str | Secret) -> str:
         """A secret's value. Plain text comes back as it is."""
 
+    def replace(self, secret: Secret, value: str) -> bool:
+        """Give a secret a new value in its store. False where that cannot be done."""
+
     def redact(self, text: str) -> str:
         """The text without any value that has been revealed."""
 

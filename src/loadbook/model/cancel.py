@@ -1,5 +1,7 @@
 """Tell work in other threads to end, even while it waits for a server."""
 
+from __future__ import annotations
+
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -33,6 +35,16 @@ class Cancel:
     def sleep(self, seconds: float) -> None:
         self._fired.wait(seconds)
         self.check()
+
+    @contextmanager
+    def holding(self, lock: threading.Lock) -> Iterator[None]:
+        """As `with lock`, but the wait for it can be ended."""
+        while not lock.acquire(timeout=0.1):
+            self.check()
+        try:
+            yield
+        finally:
+            lock.release()
 
     @contextmanager
     def ends(self, hook: Callable[[], object]) -> Iterator[None]:

@@ -22,6 +22,7 @@ from loadbook.spec.remotes import is_loopback
 
 MAX_RESPONSE_BYTES = 256 * 2**20  # as sent, and again once decompressed
 
+_CONNECT_SECONDS = 20
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 _STEP = 2**20
 
@@ -65,7 +66,8 @@ class Wire:
     def __init__(self, base: httpx.URL, timeout: float) -> None:
         self._timeout = timeout
         self._client = httpx.Client(
-            timeout=timeout,
+            # Sooner than the whole, or a server that was never reached would pass for a slow one.
+            timeout=httpx.Timeout(timeout, connect=min(_CONNECT_SECONDS, timeout * 0.8)),
             headers={
                 "Accept": "application/json",
                 "Accept-Encoding": "gzip",
@@ -133,6 +135,8 @@ class Wire:
                 "A header or credential holds a line break or another character that HTTP cannot "
                 "send. Correct it."
             ) from None
+        except httpx.ConnectTimeout:
+            raise Unconnected("no connection could be made in time") from None
         except httpx.TimeoutException:
             raise Dropped(
                 f"no whole answer within `request_timeout` ({self._timeout:g}s)"
@@ -143,7 +147,8 @@ class Wire:
                     f"The certificate of {url.host} is not trusted ({error}). If your organisation "
                     "signs its own, name the signer's file in the variable SSL_CERT_FILE."
                 ) from None
-            kind = Unconnected if isinstance(error, httpx.ConnectError) else Dropped
+            unsent = isinstance(error, httpx.ConnectError | httpx.ProxyError)
+            kind = Unconnected if unsent else Dropped
             raise kind(str(error) or type(error).__name__) from None
         links = (link for link in response.links.values() if "next" in link.get("rel", "").split())
         link = next((link["url"] for link in links), None)

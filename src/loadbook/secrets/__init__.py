@@ -12,9 +12,15 @@ from loadbook.spec.stores import FilesStore, SecretStore
 def open_secrets(store: SecretStore, folder: Path) -> Secrets:
     """Nothing is read until a secret is asked for."""
     if store.type == "env":
-        return Keeper(Variables(folder))
+        variables = Variables(folder)
+        return Keeper(variables, variables.write)
     if isinstance(store, FilesStore):
-        return Keeper(Mounted(folder / Path(store.path).expanduser()))
+        files = Mounted(folder / Path(store.path).expanduser())
+        return Keeper(files, files.write)
+    if store.type == "airflow":
+        from loadbook.secrets.lent import OutsideAirflow
+
+        return Keeper(OutsideAirflow(folder))
     from loadbook.secrets.served import ServedKeeper
 
     return ServedKeeper(store, folder)

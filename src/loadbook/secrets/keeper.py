@@ -14,19 +14,29 @@ _SHORT = 4  # a shorter value is hidden only where it stands alone, or no messag
 
 
 class Keeper:
-    def __init__(self, look_up: Callable[[str], str]) -> None:
+    def __init__(
+        self, look_up: Callable[[str], str], write: Callable[[str, str], bool] | None = None
+    ) -> None:
         self._look_up = look_up
+        self._write = write
         self._revealed: dict[str, re.Pattern[str]] = {}
         self._disguises: set[str] = set()
 
     def __reduce__(self) -> tuple[object, ...]:
         """A copy for another process gets no value: it looks them up for itself."""
-        return Keeper, (self._look_up,)
+        return Keeper, (self._look_up, self._write)
 
     def reveal(self, value: str | Secret) -> str:
         if isinstance(value, str):
             return value
         return self.hide(self._look_up(value.secret))
+
+    def replace(self, secret: Secret, value: str) -> bool:
+        self.hide(value)
+        try:
+            return self._write is not None and self._write(secret.secret, value)
+        except OSError:  # such as a read-only mount
+            return False
 
     def hide(self, text: str) -> str:
         """Strike this value from now on. Returns it."""

@@ -1,7 +1,10 @@
 """Secrets from a folder with one file each, as Docker, Kubernetes and systemd mount them."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
+
+from dotenv.main import rewrite
 
 from loadbook.errors import LoadbookError, nearest
 from loadbook.spec.text import read_text
@@ -16,6 +19,14 @@ def parts_of(name: str) -> list[str]:
             "Write it as NAME or folder/NAME."
         )
     return parts
+
+
+def overwrite(file: Path, text: str) -> None:
+    """All at once, and with the file's own permissions, which no copy ever exceeds."""
+    with rewrite(file.resolve(), "utf-8") as (_, sink):
+        sink.write(text)
+        sink.flush()
+        os.fsync(sink.fileno())
 
 
 def _value_in(file: Path) -> str:
@@ -44,3 +55,7 @@ class Mounted:
         close = nearest(file.name, beside)
         hint = f" Did you mean {close[0]}?" if close else ""
         raise LoadbookError(f"The secret {name} is not set. Put its value in {file}.{hint}")
+
+    def write(self, name: str, value: str) -> bool:
+        overwrite(self.folder.joinpath(*parts_of(name)), f"{value}\n")
+        return True

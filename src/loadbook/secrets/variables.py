@@ -5,9 +5,10 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from dotenv.parser import parse_stream
+from dotenv.parser import Binding, parse_stream
 
 from loadbook.errors import LoadbookError, nearest
+from loadbook.secrets.mounted import overwrite
 from loadbook.spec.text import read_text
 
 
@@ -18,9 +19,7 @@ class Variables:
     def __call__(self, name: str) -> str:
         if name in os.environ:
             return os.environ[name]
-        file = self.folder / ".env"
-        # The parser itself, because it expands no `${...}` in a password and tells of bad lines.
-        lines = list(parse_stream(io.StringIO(read_text(file)))) if file.exists() else []
+        file, lines = self._file, self._lines()
         values = {line.key: line.value for line in lines if line.key and line.value is not None}
         if name in values:
             return values[name]
@@ -33,3 +32,24 @@ class Variables:
                 f" Line {bad.line + blank_lines} of .env is not NAME=value: check its quotes."
             )
         raise LoadbookError(message)
+
+    def write(self, name: str, value: str) -> bool:
+        """Only a line of `.env` can be changed for later runs."""
+        if name in os.environ:
+            return False
+        quoted = value.replace("\\", "\\\\").replace("'", "\\'")
+        lines = (
+            f"{text.partition('=')[0].rstrip()}='{quoted}'\n" if key == name else text
+            for key, _, (text, _), _ in self._lines()
+        )
+        overwrite(self._file, "".join(lines))
+        return True
+
+    @property
+    def _file(self) -> Path:
+        return self.folder / ".env"
+
+    def _lines(self) -> list[Binding]:
+        """By the parser itself, which expands no `${...}` in a password and tells of bad lines."""
+        text = read_text(self._file) if self._file.exists() else ""
+        return list(parse_stream(io.StringIO(text)))

@@ -35,7 +35,7 @@ _OUTRANKED_BY = {
 
 
 def store_options(location: LakeLocation, bucket: Bucket, secrets: Secrets) -> dict[str, str]:
-    given = _s3(location) if bucket.cloud == "s3" else _azure(location, bucket)
+    given = _s3(location, secrets) if bucket.cloud == "s3" else _azure(location, bucket)
     return {key: secrets.reveal(value) for key, value in given.items() if value is not None}
 
 
@@ -44,10 +44,17 @@ def in_public_azure(bucket: Bucket) -> bool:
     return (bucket.host or "").endswith((".core.windows.net", ".fabric.microsoft.com"))
 
 
-def _s3(location: LakeLocation) -> Options:
+def _s3(location: LakeLocation, secrets: Secrets) -> Options:
     region = location.region or ("us-east-1" if location.endpoint else None)
     options: Options = {"aws_endpoint_url": location.endpoint, "aws_region": region}
     if isinstance(location.auth, KeyAuth):
+        # The clients fill in from the variables, and S3 refuses a key with another's token.
+        stray = os.environ.get("AWS_SESSION_TOKEN") and not location.auth.session_token
+        if stray and os.environ.get("AWS_ACCESS_KEY_ID") != secrets.reveal(location.auth.key_id):
+            raise LoadbookError(
+                f"The variable AWS_SESSION_TOKEN would be sent to {location.path} with the key in "
+                "`auth`, to which it does not belong. Unset it, or give `session_token`."
+            )
         options["aws_access_key_id"] = location.auth.key_id
         options["aws_secret_access_key"] = location.auth.key
         options["aws_session_token"] = location.auth.session_token

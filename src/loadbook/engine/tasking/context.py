@@ -38,6 +38,9 @@ class _AskedSecrets:
     def reveal(self, value: str | Secret) -> str:
         return value if isinstance(value, str) else str(ask("secret", value.secret))
 
+    def replace(self, secret: Secret, value: str) -> bool:
+        return False
+
     def redact(self, text: str) -> str:
         return str(ask("redact", text))
 

@@ -5,6 +5,7 @@ import math
 import threading
 import time
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote, quote_plus
@@ -19,6 +20,8 @@ from loadbook.spec.apis import ApiKeyAuth, Auth, BasicAuth, BearerAuth, OAuth2
 from loadbook.spec.values import Secret
 
 Post = Callable[[Mapping[str, str], Mapping[str, str]], Answer]  # headers, form
+# Keeps other processes out, since a refresh token may be good for one use.
+Alone = Callable[[Cancel], AbstractContextManager[object]]
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,12 +41,13 @@ class TokenRefused(Exception):
 
 
 class Signer:
-    def __init__(self, auth: Auth | None, secrets: Secrets) -> None:
+    def __init__(self, auth: Auth | None, secrets: Secrets, alone: Alone) -> None:
         self._auth = auth
         self._secrets = secrets
+        self._alone = alone
         self._lock = threading.Lock()
         self._current: Credentials | None = None
-        self._refresh_token: str | None = None  # the server's newer one
+        self._refresh_token: str | None = None  # a newer one, that the store could not take
         self._derived: list[str] = []  # secrets that the store has never seen
 
     @property
@@ -51,17 +55,14 @@ class Signer:
         return isinstance(self._auth, OAuth2)
 
     def credentials(self, post: Post, cancel: Cancel, warn: Callable[[str], None]) -> Credentials:
-        while not self._lock.acquire(timeout=0.1):  # another thread is asking for a token
-            cancel.check()
-        try:
+        with cancel.holding(self._lock):
             if self._current is None or self._current.stale:
-                auth = self._auth
-                self._current = (
-                    self._token(auth, post, warn) if isinstance(auth, OAuth2) else self._fixed(auth)
-                )
+                if isinstance(auth := self._auth, OAuth2):
+                    with self._alone(cancel) if auth.refresh_token else nullcontext():
+                        self._current = self._token(auth, post, warn)
+                else:
+                    self._current = self._fixed(auth)
             return self._current
-        finally:
-            self._lock.release()
 
     def refused(self, credentials: Credentials) -> None:
         """Only the first of the threads that were refused the same token causes a new one."""
@@ -121,16 +122,20 @@ class Signer:
         self._derived.append(granted["access_token"])
         newer = granted.get("refresh_token")
         if auth.refresh_token and isinstance(newer, str) and newer not in ("", refresh):
-            self._derived.append(newer)
-            if self._refresh_token is None:
-                warn(
-                    "The server gave a new refresh token, which is used only until this process "
-                    f"ends. If that retires the one in {auth.refresh_token.secret}, the next run "
-                    "cannot sign in: use client credentials, or turn rotation off for this client."
-                )
-            self._refresh_token = newer
+            self._keep(auth.refresh_token, newer, warn)
         header = {"Authorization": f"Bearer {granted['access_token']}"}
         return Credentials(header, good_until=good_until(granted, asked))
+
+    def _keep(self, secret: Secret, token: str, warn: Callable[[str], None]) -> None:
+        self._derived.append(token)
+        is_stored = self._secrets.replace(secret, token)
+        if not is_stored and self._refresh_token is None:
+            warn(
+                f"The server gave a new refresh token, and {secret.secret} cannot be changed where "
+                "it is kept. If that retires the old one, the next run cannot sign in: keep it in "
+                "`.env` or a `files` store that can be written to, or use client credentials."
+            )
+        self._refresh_token = None if is_stored else token
 
 
 def _granted(answer: Answer) -> dict[str, Any]:

@@ -75,10 +75,15 @@ class Client:
         self._name = access.name
         self._auth = connection.auth
         self._budgets = access.budgets
-        self._signer = Signer(connection.auth, access.secrets)
+        self._signer = Signer(connection.auth, access.secrets, self._alone)
         own = {name: self._signer.header(v) for name, v in connection.headers.items()}
         self._headers = {name.lower(): value for name, value in {**headers, **own}.items()}
         self._wire = Wire(self.base, self.limits.longest_request)
+        self._token_wire = self._wire
+        if isinstance(self._auth, OAuth2):  # whom a wire trusts, and its proxy, go by its address
+            issuer = urls.parsed(self._auth.token_url)
+            if not urls.same_origin(issuer, self.base):
+                self._token_wire = Wire(issuer, self.limits.longest_request)
         logging.getLogger("httpx").addFilter(self._redact_log)
 
     def document(self, url: httpx.URL, errand: Errand) -> tuple[Any, Answer]:
@@ -106,6 +111,11 @@ class Client:
     def close(self) -> None:
         logging.getLogger("httpx").removeFilter(self._redact_log)
         self._wire.close()
+        self._token_wire.close()
+
+    def _alone(self, cancel: Cancel) -> AbstractContextManager[float]:
+        """One name for all connections, whose refresh tokens may share a file."""
+        return self._budgets.turn(Limits("refresh tokens", 1, self.limits.longest_request), cancel)
 
     def _persist(self, once: Callable[[], Result], errand: Errand) -> Result:
         mishaps = throttles = 0
@@ -209,7 +219,8 @@ class Client:
     ) -> Answer:
         errand.supervisor.traffic(Traffic(requests=1))
         try:
-            answer = self._wire.exchange(url, headers, errand.cancel, form)
+            wire = self._token_wire if form else self._wire
+            answer = wire.exchange(url, headers, errand.cancel, form)
         except Interrupted:
             raise
         except LoadbookError as error:

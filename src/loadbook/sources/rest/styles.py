@@ -143,6 +143,7 @@ class OracleAdf(_Expressive):
 
 
 class OData(_Expressive):
+    headers: ClassVar = {"OData-MaxVersion": "4.0"}  # 4.01 spells `@odata.nextLink` as `@nextLink`
     records = "value"
     paging: ClassVar = {
         "link": {"next": "@odata.nextLink", "total": "@odata.count"},

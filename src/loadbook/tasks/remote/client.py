@@ -3,15 +3,17 @@
 import hashlib
 import json
 import random
+import re
 import threading
 import time
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from typing import Any, Self, TypeVar
+from urllib.parse import unquote
 
 import httpx
 
@@ -33,6 +35,8 @@ _THROTTLED_RETRIES = 9
 _RENEWALS = 2
 _AT_ONCE = 16
 _QUOTED_LENGTH = 2000
+# Databricks tells of some passing faults with a 400, and its own client asks again after them.
+_NOT_READY = re.compile("worker ?environment|ClusterNotReady|token bucket limit", re.IGNORECASE)
 _FIXES = {
     401: "Check the connection's `auth`, and the values of its secrets.",
     403: "Give the connection's identity the right to read, run and cancel it.",
@@ -129,17 +133,18 @@ class Client:
     def pages(
         self, path: str, body: Mapping[str, object] | None = None, /, **query: object
     ) -> Iterator[Document]:
-        """Azure's token goes back in the body of a POST or the query of a GET."""
+        """Azure's token goes back in the body of a POST. For a GET, the query of its link is used:
+        Fabric's token is already URL-encoded."""
         for _ in range(MOST_PAGES):
             yield (page := self.ask(path, body, **query))
             if token := page.get("next_page_token"):
                 query["page_token"] = token
-            elif link := page.get("nextLink"):
-                query = {**httpx.URL(query=str(link).partition("?")[2].encode()).params}
+            elif body is None and (link := page.get("nextLink") or page.get("continuationUri")):
+                query |= httpx.URL(query=str(link).partition("?")[2].encode()).params
             elif not (token := page.get("continuationToken")):
                 return
             elif body is None:
-                query["continuationToken"] = token
+                query["continuationToken"] = unquote(str(token))
             else:
                 body = {**body, "continuationToken": token}
         raise LoadbookError(f"{self.service} gave a list of more than {MOST_PAGES:,} pages.")
@@ -176,17 +181,13 @@ class Client:
         """One job fetches it, and the others use that for so long."""
         with _lock:
             lock = self.commons.locks[key]
-        while not lock.acquire(timeout=0.25):
-            self.cancel.check()
-        try:
+        with self.cancel.holding(lock):
             kept = self.commons.kept.get(key)
             if kept is None or time.monotonic() >= kept[0] + seconds:
                 value = fetch()
                 kept = self.commons.kept[key] = (time.monotonic(), value)
             found: Value = kept[1]
             return found
-        finally:
-            lock.release()
 
     @contextmanager
     def alone(self, name: str, seconds: float) -> Iterator[None]:
@@ -242,11 +243,12 @@ class Client:
             raise Mishap(str(error), arrived=False) from None
 
     def _document(self, answer: Answer) -> Document:
-        document = answer.document
-        if not document and answer.body.strip() not in (b"", b"{}", b"[]", b'""', b"null"):
-            said = f"{self.service} answered with something other than JSON, as a proxy might."
-            raise Mishap(said, arrived=True)
-        return document
+        with suppress(ValueError, RecursionError):
+            found = json.loads(answer.body.strip() or "{}") or {}
+            if isinstance(found, dict | list):  # Fabric's manual shows activities as a bare list
+                return found if isinstance(found, dict) else {"value": found}
+        said = f"{self.service} answered with something other than JSON, as a proxy might."
+        raise Mishap(said, arrived=True)
 
     def _failure(self, answer: Answer) -> LoadbookError:
         body = answer.document
@@ -257,7 +259,7 @@ class Client:
         said = f"{self.service} answered {answer.status} ({reason})."
         if answer.status == 429:
             return Mishap(f"{said} Lower `rate_limit`.", arrived=False, wait=answer.retry_after)
-        if may_pass(answer.status):
+        if may_pass(answer.status) or _NOT_READY.search(detail):
             return Mishap(said, arrived=True, wait=answer.retry_after)
         fix = _FIXES.get(answer.status, "")
         if answer.status < 400:

@@ -172,8 +172,19 @@ def _check_notebook(client: Client, path: str) -> None:
     raise NoSuchItem(f"{client.service} has no notebook {path!r}. {hint}")
 
 
+def _as_state(status: Mapping[str, Any]) -> dict[str, Any]:
+    """`state` is deprecated in favour of `status`, which tells the same in other words."""
+    end = part(status, "termination_details")
+    code = str(end.get("code") or "").removeprefix("USER_")
+    return {
+        "life_cycle_state": "PENDING" if status.get("state") == "WAITING" else status.get("state"),
+        "result_state": code if code in _PHASES or not code else "FAILED",
+        "state_message": end.get("message"),
+    }
+
+
 def _sighting(run: Mapping[str, Any]) -> Sighting:
-    state = part(run, "state")
+    state = part(run, "state") or _as_state(part(run, "status"))
     life = str(state.get("life_cycle_state"))
     status = str(state.get("result_state") or life) if life in _ENDED else life
     began, page = run.get("start_time"), str(run.get("run_page_url"))
