@@ -23,7 +23,7 @@ demo: .venv/.plain
 	$(BIN)/loadbook demo
 
 test: lint servers
-	$(BIN)/pytest -q -n $(WORKERS) -rfEs
+	$(BIN)/pytest -q -n $(WORKERS) --dist loadgroup -rfEs
 
 quick: .venv/.dev
 	$(BIN)/pytest -q -n $(WORKERS) -m "not server and not slow"

@@ -21,6 +21,7 @@ BY_HAND = {
     "azurite": "put npm or micromamba on PATH",
     "vault": "put vault or micromamba on PATH",
     "chromium": "install Chromium (the package chromium)",
+    "spark": "install Java 17 or 21, or put micromamba on PATH",
     "datasette": "put datasette on PATH",
     "json_server": "put npm or micromamba on PATH",
 }
@@ -85,6 +86,8 @@ def main():
         ("azurite", lambda: from_npm("azurite", AZURITE)),
         ("vault", lambda: from_conda_forge("vault", "vault")),
         ("chromium", lambda: from_debian("chromium")),
+        ("spark", lambda: from_debian("default-jre-headless")),
+        ("spark", lambda: from_conda_forge("spark", "openjdk=21")),
         ("datasette", lambda: from_pypi("datasette", DATASETTE)),
         ("json_server", lambda: from_npm("json_server", JSON_SERVER)),
     ]

@@ -14,6 +14,7 @@ PROGRAMS = {
     "vault": ("vault",),
     "chromium": ("chromium",),
     "datasette": ("datasette",),
+    "spark": ("java",),
     "json_server": ("json-server", "node"),
 }
 

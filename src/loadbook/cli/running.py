@@ -69,6 +69,14 @@ def run(
     workers: Annotated[
         int | None, Option("--workers", metavar="N", help="How many jobs run at once. Default: 4.")
     ] = None,
+    engine: Annotated[
+        str | None,
+        Option(
+            "--engine",
+            metavar="NAME",
+            help="`local`, or `spark` to share big loads with a cluster. Default: the project's.",
+        ),
+    ] = None,
     project: Folder = None,
     env: Env = None,
     json: Json = False,
@@ -85,9 +93,9 @@ def run(
         if due:
             if date is not None or resume or again or afresh or select or exclude:
                 raise LoadbookError(
-                    "--due chooses what to run. It takes only a batch and --workers."
+                    "--due chooses what to run. It takes only a batch, --workers and --engine."
                 )
-            raise Exit(_run_due(call, batch, workers))
+            raise Exit(_run_due(call, batch, workers, engine))
         with Progress(call.screen) as progress:
             result = call.project().run(
                 batch,
@@ -98,6 +106,7 @@ def run(
                 select=select or (),
                 exclude=exclude or (),
                 workers=workers,
+                engine=engine,
                 trigger=TRIGGER,
                 on_event=progress,
             )
@@ -108,12 +117,14 @@ def run(
         raise Exit(0 if result.succeeded else FAILED)
 
 
-def _run_due(call: Call, batch: str | None, workers: int | None) -> int:
+def _run_due(call: Call, batch: str | None, workers: int | None, engine: str | None) -> int:
     from loadbook.cli.progress import Progress
     from loadbook.cli.show import runs
 
     with Progress(call.screen) as progress:
-        result = call.project().run_due(batch, workers=workers, trigger="due", on_event=progress)
+        result = call.project().run_due(
+            batch, workers=workers, engine=engine, trigger="due", on_event=progress
+        )
     call.screen.document(result.to_json())
     runs.were_due(call, result)
     if not all(run.succeeded for run in result.runs):

@@ -34,6 +34,7 @@ class Running(Located):
         select: Names = (),
         exclude: Names = (),
         workers: int | None = None,
+        engine: str | None = None,
         trigger: str = "python",
         on_event: Tell | None = None,
         stop: Cancel | None = None,
@@ -52,6 +53,7 @@ class Running(Located):
             exclude=listed(exclude),
             workers=DEFAULT_WORKERS if workers is None else workers,
             trigger=trigger,
+            engine=engine,
         )
         here = self._workspace()
         with here.control() as control:
@@ -73,6 +75,7 @@ class Running(Located):
         *,
         now: dt.datetime | None = None,
         workers: int | None = None,
+        engine: str | None = None,
         trigger: str = "python",
         on_event: Tell | None = None,
         stop: Cancel | None = None,
@@ -82,7 +85,7 @@ class Running(Located):
         from loadbook.engine.run import DEFAULT_WORKERS, RunRequest
 
         workers = DEFAULT_WORKERS if workers is None else workers
-        request = RunRequest(batch, workers=workers, trigger=trigger)
+        request = RunRequest(batch, workers=workers, trigger=trigger, engine=engine)
         here = self._workspace()
         with here.control() as control:
             return run_due(

@@ -1,5 +1,6 @@
 """A commit's ends, looked up by where their rows lie, and applied to those rows."""
 
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -10,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from loadbook.compare.shelves import Shelves
+from loadbook.compare.shelves import Shelves, needing_room
 from loadbook.model.rows import closed, numbered
 from loadbook.model.target import PLACE, Ends
 from loadbook.targets.delta.files import ROW_BITS
@@ -54,6 +55,18 @@ class Edits:
         """The numbers of those that hold an ended row."""
         shelves = (number for _, each in self._shelved for number in each.numbers)
         return {number >> (ROW_BITS - _SHELF_BITS) for number in shelves}
+
+    def of_file(self, number: int, folder: Path) -> list[Ends]:
+        """One held file's share of the ends, written to files of its own."""
+        shares = []
+        for end, shelves in self._shelved:
+            if ours := [n for n in shelves.numbers if n >> (ROW_BITS - _SHELF_BITS) == number]:
+                path = folder / f"ends-{uuid.uuid4().hex}.parquet"
+                with needing_room(folder), pq.ParquetWriter(path, shelves.schema) as writer:
+                    for batch in (batch for shelf in ours for batch in shelves.take(shelf)):
+                        writer.write_batch(batch)
+                shares.append(replace(end, file=path, rows=sum(shelves.rows[n] for n in ours)))
+        return shares
 
     def of_run(self, first: int, length: int) -> list[Edit]:
         edits = []

@@ -6,15 +6,18 @@ rows. A file from another writer, or with other columns than the table has now, 
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from loadbook.model.cancel import Cancel
 from loadbook.model.rows import fitted
-from loadbook.model.target import Change, Opening
+from loadbook.model.spread import Crew
+from loadbook.model.target import Change, Ends, Opening
+from loadbook.model.threads import side_by_side
 from loadbook.targets.delta.edits import Edit, Edits, edited, edits_of
 from loadbook.targets.delta.files import HeldFile, HeldFiles
 from loadbook.targets.delta.folding import to_fold
@@ -45,11 +48,7 @@ def rewrite(held: HeldFiles, change: Change, staging: LakeStaging, opening: Open
         numbers = edits.files
         touched = [file for file in held.files if file.number in numbers]
         touched.sort(key=lambda file: -file.size)  # so that no thread is left with a big one last
-        if len(touched) > 1:
-            with ThreadPoolExecutor(_REWRITERS) as pool:
-                written = list(pool.map(rewriter.successors_of, touched))
-        else:
-            written = [rewriter.successors_of(file) for file in touched]
+        written = _successors(rewriter, touched, opening)
         folds = to_fold([file for file in held.files if file.number not in numbers])
         small = [file for fold in folds for file in fold]
         large = [file for fold in folds for file in staging.write(rewriter.rows_of(fold))]
@@ -58,6 +57,51 @@ def rewrite(held: HeldFiles, change: Change, staging: LakeStaging, opening: Open
         [*touched, *small],
         frozenset([*(file.path for file in small), *(file.path for file in large)]),
     )
+
+
+def _successors(
+    rewriter: "_Rewriter", touched: Sequence[HeldFile], opening: Opening
+) -> list[list[DataFile]]:
+    if opening.spread:
+        rows = sum(file.fact("num_records").as_py() or 0 for file in touched)
+        with opening.spread.rewriting(len(touched), rows, rewriter.staging, opening) as crew:
+            if crew:
+                return _by_crew(crew, rewriter, touched, opening)
+    if len(touched) < 2:
+        return [rewriter.successors_of(file) for file in touched]
+    with ThreadPoolExecutor(_REWRITERS) as pool:
+        return list(pool.map(rewriter.successors_of, touched))
+
+
+def _by_crew(
+    crew: Crew, rewriter: "_Rewriter", touched: Sequence[HeldFile], opening: Opening
+) -> list[list[DataFile]]:
+    written: list[list[DataFile]] = []
+
+    def send(share: tuple[HeldFile, list[Ends]], cancel: Cancel) -> None:
+        file, ends = share
+        held = replace(rewriter.held, files=[file])
+        work = partial(_alone, held, ends, rewriter.schema, rewriter.staging, opening.scratch)
+        written.append(crew.do(work, cancel))
+        for end in ends:
+            end.file.unlink()
+
+    shares = ((file, rewriter.edits.of_file(file.number, opening.scratch)) for file in touched)
+    side_by_side(shares, send, crew.width - 1, opening.cancel)
+    return written
+
+
+def _alone(
+    held: HeldFiles,
+    ends: Sequence[Ends],
+    schema: pa.Schema,
+    staging: LakeStaging,
+    scratch: Path,
+    cancel: Cancel,
+) -> list[DataFile]:
+    """Rewrite the one held file, from plain values."""
+    with edits_of(ends, scratch) as edits:
+        return _Rewriter(held, edits, schema, staging, cancel).successors_of(*held.files)
 
 
 def _rows(edits: Sequence[Edit], schema: pa.Schema) -> Iterator[pa.RecordBatch]:

@@ -1,0 +1,149 @@
+"""The driver's side of work on executors: send it, take its one answer, and sweep up the rest.
+
+Every try of a task writes files under new names, and only those that its answer names are ever
+committed. So it does no harm that Spark runs a task twice, or loses track of one."""
+
+import hashlib
+import pickle
+import threading
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from loadbook.engine.connections import Connections
+from loadbook.engine.spark import errands
+from loadbook.engine.spark.cluster import Cluster
+from loadbook.engine.spark.errands import Done, Errand
+from loadbook.engine.spark.parcels import Depot, Packer, Unpacker
+from loadbook.errors import LoadbookError, PassingError
+from loadbook.model.access import Access, Secrets
+from loadbook.model.cancel import Cancel
+from loadbook.shaping.rules import Surroundings
+from loadbook.spec.jobs import Load
+from loadbook.targets.delta.staging import LakeStaging
+from loadbook.targets.delta.storage import locate
+
+Result = TypeVar("Result")
+
+_CARRYING = threading.Semaphore(2)  # files in transit, so that memory does not follow the width
+_GRACE_SECONDS = 2 * errands.LOOK_SECONDS
+
+
+@dataclass(frozen=True)
+class Mission:
+    """What the crews of one attempt share."""
+
+    cluster: Cluster
+    load: Load
+    connections: Connections
+
+
+class SparkCrew:
+    def __init__(
+        self,
+        mission: Mission,
+        doing: str,
+        secrets: Secrets,
+        staging: LakeStaging,
+        scratch: Path,
+        width: int,
+    ) -> None:
+        self.width = width
+        self.hosts: set[str] = set()
+        self._mission, self._secrets, self._scratch = mission, secrets, scratch
+        self._description = f"loadbook: {doing} {mission.load.name}"
+        prefix = f"{staging.prefix}-s{uuid.uuid4().hex[:6]}"
+        self._depot = Depot(staging.lake, staging.folder, prefix)
+        self._reported: set[str] = set()
+        self._source = mission.connections.source(mission.load.source)
+
+    @contextmanager
+    def at_work(self) -> Iterator[None]:
+        depot = self._depot
+        depot.lake.write(depot.sign, b"")
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # what stays is unseen by readers, and goes with a VACUUM
+                depot.lake.delete(depot.sign)
+                for path in depot.lake.list(depot.folder, recursive=True):
+                    ours = path.rpartition("/")[2].startswith(depot.prefix)
+                    if ours and path not in self._reported:
+                        depot.lake.delete(path)
+
+    def do(self, work: Callable[[Cancel], Result], cancel: Cancel) -> Result:
+        lake = self._depot.lake
+        (done,) = self.send(work, 1, cancel)
+        with _CARRYING:
+            cancel.check()
+            packed = lake.read(done.result)
+            if packed is None or hashlib.sha256(packed).hexdigest() != done.digest:
+                raise PassingError("Something, such as a VACUUM, took a Spark task's files.")
+            result: Result = Unpacker(packed, self._depot, self._scratch, {}).load()
+        self._reported.update(done.staged)
+        for path in (done.result, *done.parcels):
+            lake.delete(path)
+        return result
+
+    def send(self, work: Callable[[Cancel], object], copies: int, cancel: Cancel) -> list[Done]:
+        mission, depot = self._mission, self._depot
+        name, connections = mission.load.target, mission.connections
+        with _CARRYING:
+            cancel.check()
+            packed = Packer(depot, self._scratch, self._stand_in).pack(work)
+        where = (name, connections.specs.connections[name], connections.folder)
+        find_depot = partial(_depot_at, *where, depot.folder, depot.prefix)
+        task = errands.task_for(Errand(self._secrets, find_depot, name, packed))
+        with self._with_grace(cancel) as late:
+            answers = mission.cluster.run(task, copies, self._description, late)
+        cancel.check()
+        return [self._opened(answer) for answer in answers]
+
+    @contextmanager
+    def _with_grace(self, cancel: Cancel) -> Iterator[Cancel]:
+        """Tasks get a moment to end their queries before Spark is told to kill them."""
+        late = Cancel()
+        timer = threading.Timer(_GRACE_SECONDS, lambda: late.fire(cancel.reason))
+        timer.daemon = True
+
+        def call_off() -> None:
+            timer.start()
+            self._depot.lake.delete(self._depot.sign)
+
+        try:
+            with cancel.ends(call_off):
+                yield late
+        finally:
+            timer.cancel()
+
+    def _opened(self, answer: bytes) -> Done:
+        done = pickle.loads(answer)
+        if not isinstance(done, Done):
+            raise LoadbookError(done) if isinstance(done, str) else done
+        self.hosts.add(done.host)
+        return done
+
+    def _stand_in(self, value: Any) -> Any:
+        """An executor makes its own connections, and gets the mask key as it does any secret."""
+        depot, connections, load = self._depot, self._mission.connections, self._mission.load
+        if value is depot.lake:
+            return ("lake",)
+        if value is self._source:
+            specs = connections.specs
+            return "source", load.source, specs.connections[load.source], connections.folder
+        if isinstance(value, LakeStaging) and value.prefix != depot.prefix:
+            return "same", replace(value, prefix=depot.prefix)
+        if isinstance(value, Surroundings) and value.mask_key:
+            key = connections.specs.settings.mask_key
+            return "masking", replace(value, mask_key=b""), key, value.mask_key_digest
+        return None
+
+
+def _depot_at(
+    name: str, connection: Any, project: Path, folder: str, prefix: str, secrets: Secrets
+) -> Depot:
+    return Depot(locate(connection, Access(name, project, secrets)), folder, prefix)
