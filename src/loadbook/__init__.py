@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from loadbook.control.runs import BatchBusy
     from loadbook.engine.adopt import Adoption
     from loadbook.engine.events import DueResult, JobResult, RunResult, StageResult
+    from loadbook.engine.following.releasing import Released
     from loadbook.engine.mending.desk import Mended
     from loadbook.engine.mending.maintain import Maintained
     from loadbook.engine.mending.rejects import Rejects
@@ -56,6 +57,7 @@ __all__ = [
     "Problem",
     "Project",
     "Rejects",
+    "Released",
     "Report",
     "RunResult",
     "RunningTask",
@@ -74,6 +76,7 @@ _HOMES = {
     "control.catalog": ("CatalogEdited",),
     "control.runs": ("BatchBusy",),
     "control.interventions": ("Intervention",),
+    "engine.following.releasing": ("Released",),
     "engine.pausing": ("PauseResult",),
     "engine.stop": ("StopResult",),
     "engine.events": ("DueResult", "JobResult", "RunResult", "StageResult"),

@@ -20,6 +20,7 @@ NEEDS = {
     "discover": "shop",
     "add": "shop people",
     "reset": "people",
+    "release": "shop",
 }
 WITHOUT_A_PROJECT = {"init", "demo", "schema"}
 

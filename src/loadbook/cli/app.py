@@ -20,7 +20,7 @@ _COMMANDS = {
     "Ask": "asking.status asking.log reporting.why serving.ui reporting.report reporting.metrics "
     "reporting.lineage alerting.alerts",
     "Check and mend": "verifying.verify mending.backfill mending.rollback mending.reset "
-    "mending.rejects mending.maintain",
+    "mending.rejects mending.maintain releasing.release",
 }
 _HOMES = {
     name: (heading, module)

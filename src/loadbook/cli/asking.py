@@ -20,6 +20,16 @@ def status(
     every: Annotated[
         bool, Option("--all", help="List every job, however many are in good order.")
     ] = False,
+    wait: Annotated[
+        int,
+        Option(
+            "--wait",
+            metavar="SECONDS",
+            min=0,
+            max=3600,
+            help="For a source to tell how much change log it holds. With 0 none is asked.",
+        ),
+    ] = 2,
     project: Folder = None,
     env: Env = None,
     json: Json = False,
@@ -31,7 +41,7 @@ def status(
     with calling(project, env, json) as call:
         from loadbook.cli.show import status as show
 
-        now = call.project().status(select=select or (), exclude=exclude or ())
+        now = call.project().status(select=select or (), exclude=exclude or (), wait=wait)
         call.screen.document(now)
         if not json:
             show.status(call, now, every_job=every or bool(select))

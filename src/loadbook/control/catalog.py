@@ -17,6 +17,7 @@ from sqlalchemy import Connection, Table, Text, cast, func, select
 from loadbook.control import identity
 from loadbook.control.catalog_rows import fact_rows
 from loadbook.control.database import Database
+from loadbook.control.positions import forget_unfollowed
 from loadbook.control.renames import carry_over
 from loadbook.control.schema import (
     CATALOG_TABLES,
@@ -92,6 +93,14 @@ class Catalog:
         with self._database.read() as db:
             return [Version(*row) for row in db.execute(query)]
 
+    def last_with(self, section: str, name: str) -> int | None:
+        """The version that last gave this entry a spec, even if it has since been removed."""
+        change = catalog_changes.c
+        its = (change.section == section) & (change.name == name) & change.spec.is_not(None)
+        query = select(func.max(change.version)).where(self._scope.owns(catalog_changes), its)
+        with self._database.read() as db:
+            return db.scalar(query)
+
     def read(self, version: int) -> Specs:
         """One version's specs. Raises CatalogEdited only if that version's own record was,
         and CatalogUnreadable."""
@@ -126,6 +135,7 @@ class Catalog:
             version = self._newest(db) + 1
             self._write(db, version, specs, entries, git_commit=commit, restored=not sound)
             carry_over(db, self._scope, specs)
+            forget_unfollowed(db, self._scope, specs)
         return Published(version, specs, is_new=True, restored=not sound)
 
     def _write(

@@ -6,7 +6,7 @@ quiet table's position on. Without them a load may need a new snapshot, but neve
 import hashlib
 import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Literal
 
@@ -21,6 +21,8 @@ from loadbook.control.scope import Scope
 from loadbook.model.receipt import Position
 from loadbook.spec.jobs import Load
 from loadbook.spec.project import Specs
+
+STRANDED = ""  # in place of the name of a log that no longer reaches back to a position
 
 Purpose = Literal["read", "acknowledge", "release"]
 _Key = tuple[str, str, str, str]
@@ -39,6 +41,21 @@ class Place:
     def carries(self, stored: Position) -> Position | None:
         """How far a receipt with this position is known to be good."""
         return self.position if self.receipt == _digest(stored) else None
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """What one look at a source found."""
+
+    end: Position
+    held_bytes: int | None
+    lost: str | None
+    at: datetime = field(default_factory=lambda: datetime.now(UTC))
+
+    @classmethod
+    def stored(cls, row: Row[Any]) -> "Sighting | None":
+        end = Position(row.log, row.end_at, row.end_text)
+        return cls(end, row.held_bytes, row.lost, row.looked_at) if row.looked_at else None
 
 
 def followers(specs: Specs) -> dict[str, list[Load]]:
@@ -77,21 +94,25 @@ def logs(db: Connection, scope: Scope) -> dict[str, Row[Any]]:
 class LogRecord:
     """One connection's row."""
 
-    def __init__(self, database: Database, scope: Scope, connection: str, name: str) -> None:
+    def __init__(
+        self, database: Database, scope: Scope, connection: str, kind: str, name: str
+    ) -> None:
         self.database = database
         self.scope = scope
         self.connection = connection
         self.name = name
+        self._kind = kind
         self._mine = scope.owns(change_logs) & (change_logs.c.connection == connection)
 
-    def saw(self, end: Position, held_bytes: int | None, lost: str | None) -> None:
-        found = {"log": end.log, "end_at": end.at, "end_text": end.text, "lost": lost}
+    def saw(self, look: Sighting | str) -> None:
+        """Text says why a look found nothing."""
         with self.database.write() as db:
-            self._set(db, **found, held_bytes=held_bytes, looked_at=_now(), look_error=None)
-
-    def saw_nothing(self, error: str) -> None:
-        with self.database.write() as db:
-            self._set(db, look_error=error)
+            if isinstance(look, str):
+                self._set(db, look_error=look)
+                return
+            end = {"log": look.end.log, "end_at": look.end.at, "end_text": look.end.text}
+            found = {"held_bytes": look.held_bytes, "lost": look.lost, "looked_at": look.at}
+            self._set(db, **end, **found, look_error=None)
 
     def released(self, tables: Collection[str] | None) -> None:
         with self.database.write() as db:
@@ -105,8 +126,8 @@ class LogRecord:
         """Makes it if need be, and notes that these loads' tables are logged."""
         query = select(change_logs).where(self._mine)
         if (row := db.execute(query).first()) is None:
-            new = {"connection": self.connection, "name": self.name, "tables": "[]"}
-            db.execute(change_logs.insert().values(**self.scope.values, **new))
+            new = {"connection": self.connection, "type": self._kind, "name": self.name}
+            db.execute(change_logs.insert().values(**self.scope.values, **new, tables="[]"))
             row = db.execute(query).one()
         known = set(json.loads(row.tables))
         if more := set(map(source_table, loads)) - known:
@@ -120,9 +141,14 @@ class LogRecord:
 class Positions(LogRecord):
     """What one call records of one connection's log. Any thread may use it."""
 
-    def __init__(self, database: Database, call: Call, connection: str, name: str) -> None:
-        super().__init__(database, call.scope, connection, name)
+    def __init__(
+        self, database: Database, call: Call, connection: str, kind: str, name: str
+    ) -> None:
+        super().__init__(database, call.scope, connection, kind, name)
         self.call = call
+        self._here = self.scope.owns(change_positions) & (
+            change_positions.c.connection == connection
+        )
 
     def of(self, load: Load) -> Place | None:
         with self.database.glance() as db:
@@ -185,30 +211,33 @@ class Positions(LogRecord):
 
     def note_gap(self, load: Load, why: str) -> None:
         with self.database.write() as db:
-            self._put(db, load, gap=why, gap_at=_now())
+            self._put(db, load, gap=why, gap_at=datetime.now(UTC))
 
-    def needed_from(self, log: str, specs: Specs) -> Position | None:
-        """The lowest position of any load in this log, whichever catalog version it came with.
-        None if there is none, or while a snapshot is finding its own."""
+    def needed(self, log: str, specs: Specs) -> list[Position] | None:
+        """Where loads stand in this log, lowest first, whichever catalog version they came with.
+        None while a snapshot is finding its position."""
         with self.database.write() as db:
             if self.is_newest(db):
                 forget_unfollowed(db, self.scope, specs)
-            rows = self._rows(db)
+            rows = db.execute(select(change_positions).where(self._here)).all()
             if any(row.joining and calls.holder(self.database, db, row.joining) for row in rows):
                 return None
-        held = [at for row in rows if (at := _place(row).position) and at.log == log]
-        return min(held, key=lambda position: position.at, default=None)
+        held = {row.position_at: at for row in rows if row.log == log and (at := _position(row))}
+        return [held[at] for at in sorted(held)]
+
+    def strand(self, last: Position, why: str) -> None:
+        """The log up to here is gone, so keeping the rest is of no use to loads that need it."""
+        column = change_positions.c
+        behind = (self._here, column.log == last.log, column.position_at <= last.at)
+        stranded = {"log": STRANDED, "receipt": None, "gap": why, "gap_at": datetime.now(UTC)}
+        with self.database.write() as db:
+            db.execute(change_positions.update().where(*behind).values(stranded))
 
     def is_newest(self, db: Connection) -> bool:
         """Whether this call's catalog version is."""
         later = catalog_versions.c.version > self.call.catalog_version
         query = select(catalog_versions.c.version).where(self.scope.owns(catalog_versions), later)
         return db.execute(query.limit(1)).first() is None
-
-    def _rows(self, db: Connection) -> Sequence[Row[Any]]:
-        here = change_positions.c.connection == self.connection
-        query = select(change_positions).where(self.scope.owns(change_positions), here)
-        return db.execute(query).all()
 
     def _rival(self, db: Connection, row: Row[Any]) -> tuple[str, Purpose] | None:
         if row.turn in (None, self.call.id):
@@ -252,17 +281,16 @@ def _values(stored: Position | None, through: Position) -> Mapping[str, object]:
     }
 
 
+def _position(row: Row[Any]) -> Position | None:
+    if row.position_at is None:
+        return None
+    return Position(row.log, row.position_at, row.position_text, json.loads(row.facts))
+
+
 def _place(row: Row[Any]) -> Place:
-    position = None
-    if row.position_at is not None:
-        position = Position(row.log, row.position_at, row.position_text, json.loads(row.facts))
-    return Place(position, row.receipt, row.as_of, row.gap, row.gap_at)
+    return Place(_position(row), row.receipt, row.as_of, row.gap, row.gap_at)
 
 
 def _digest(position: Position) -> str:
     as_stored = json.loads(json.dumps(vars(position)))  # a receipt's JSON has only text for keys
     return hashlib.sha256(json.dumps(as_stored, sort_keys=True).encode()).hexdigest()[:32]
-
-
-def _now() -> datetime:
-    return datetime.now(UTC)

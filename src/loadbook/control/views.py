@@ -45,6 +45,22 @@ _JOB_VIEWS = {
         LEFT JOIN attempts bad ON bad.serial = s.last_failure
         LEFT JOIN interventions i ON i.serial = s.pause
     """,
+    "change_log_status": f"""
+        SELECT j.project, j.environment, j.connection, j.type, j.name,
+               c.job AS held_by, p.position_text AS position, p.as_of,
+               j.end_text AS log_end, j.held_bytes, j.lost, j.looked_at, j.look_error
+        FROM change_logs j
+        LEFT JOIN (
+            SELECT q.*, row_number() OVER (
+                PARTITION BY project, environment, connection, log
+                ORDER BY position_at, target_table
+            ) AS place
+            FROM change_positions q
+        ) p ON {_SAME_SCOPE.format("p")} AND p.connection = j.connection AND p.log = j.log
+            AND p.place = 1
+        LEFT JOIN catalog_jobs c ON {_SAME_SCOPE.format("c")} AND c.target = p.target
+            AND c.target_table = p.target_table
+    """,
 }
 VIEWS = (*_JOB_VIEWS, *(f"report_{name}" for name in REPORT_SQL))
 

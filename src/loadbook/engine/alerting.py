@@ -8,6 +8,7 @@ from pathlib import Path
 from loadbook.control.store import Control
 from loadbook.engine.events import RunResult, Skipped
 from loadbook.errors import LoadbookError
+from loadbook.importing import IMPORTING
 from loadbook.model.access import Secrets
 from loadbook.spec.project import Specs
 
@@ -22,6 +23,12 @@ def after_call(
     refused: Sequence[Skipped] = (),
 ) -> None:
     """Never raises. `tell` gets a sentence for each thing that the user should know."""
+    follows = any(load.follows_log for load in specs.loads.values())
+    if follows or any(rule.watches_logs for rule in specs.alerts.values()):
+        with IMPORTING:
+            from loadbook.engine.following.looking import refresh
+        with suppress(LoadbookError):  # the control database is away, and the next call looks
+            refresh(control, specs, folder, secrets)
     if not specs.alerts:
         return
     try:

@@ -8,10 +8,13 @@ from sqlalchemy import Connection, Row, func, select
 
 from loadbook.control import calls
 from loadbook.control.alert_queue import count_undelivered
+from loadbook.control.backlogs import LogStatus, log_statuses
+from loadbook.control.positions import logs
 from loadbook.control.schema import COUNT_COLUMNS, attempts, catalog_jobs, job_states, runs
 from loadbook.control.scope import Scope
 from loadbook.control.store import Control
 from loadbook.control.verifications import last_verifications
+from loadbook.insight.history import newest_specs
 from loadbook.insight.log import as_it_stands
 from loadbook.insight.reports import report
 
@@ -32,6 +35,12 @@ GAUGES = {
     "run_start_timestamp_seconds": "When the batch's latest run began.",
     "run_duration_seconds": "From the start of the batch's latest run to its end, or to now.",
     "alerts_undelivered": "Alerts that are waiting or were refused.",
+    "change_log_lag_seconds": "Since the load that is furthest behind was at the log's end.",
+    "change_log_held_bytes": "Log that the source held when last asked.",
+    "change_log_held_by": "Always 1. Its labels name the load that is furthest behind.",
+    "change_log_lost": "1 if the log could not be followed when last asked, else 0.",
+    "change_log_loads": "Loads that follow the log. With 0, its slot should be released.",
+    "change_log_seen_timestamp_seconds": "When the source last answered.",
 }
 _FATES = ("read", "written", "deleted", "rejected")
 
@@ -52,6 +61,10 @@ def metrics(control: Control) -> str:
             *_of_runs(db, scope, lost),
             ("alerts_undelivered", {}, count_undelivered(db, scope)),
         ]
+        has_logs = bool(logs(db, scope))
+    if has_logs and (specs := newest_specs(control)):
+        with control.read() as db:
+            samples += [one for log in log_statuses(db, scope, specs) for one in _of_log(log)]
     return _exposition(samples, scope)
 
 
@@ -99,6 +112,16 @@ def _of_runs(db: Connection, scope: Scope, lost: Mapping[str, str]) -> Iterator[
         yield "run_status", {**batch, "status": "failed" if died else run.status}, 1
         yield "run_start_timestamp_seconds", batch, run.started_at.timestamp()
         yield "run_duration_seconds", batch, None if died else took
+
+
+def _of_log(log: LogStatus) -> Iterator[Sample]:
+    its = {"connection": log.connection}
+    yield "change_log_lag_seconds", its, log.lag_seconds
+    yield "change_log_held_bytes", its, log.held_bytes
+    yield "change_log_held_by", {**its, "job_name": log.held_by}, 1 if log.held_by else None
+    yield "change_log_lost", its, int(bool(log.lost))
+    yield "change_log_loads", its, log.loads
+    yield "change_log_seen_timestamp_seconds", its, log.looked_at and log.looked_at.timestamp()
 
 
 def _exposition(samples: Iterable[Sample], scope: Scope) -> str:

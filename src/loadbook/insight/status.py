@@ -9,8 +9,10 @@ from sqlalchemy import ColumnElement, Connection, Label, Row, func, select
 
 from loadbook.control import calls, interventions, schema
 from loadbook.control.alert_queue import count_undelivered
+from loadbook.control.backlogs import LogStatus, log_statuses
 from loadbook.control.freshness import Lapse, late_jobs
 from loadbook.control.interventions import Intervention
+from loadbook.control.positions import Sighting
 from loadbook.control.runs import Standing
 from loadbook.control.schema import attempts, job_states, remote_runs, runs
 from loadbook.control.store import Control
@@ -24,6 +26,7 @@ from loadbook.spec.project import Batch, Specs
 from loadbook.spec.tasks import Task
 
 JobsOf = Callable[[Specs, Batch], Collection[str]]
+LookAtLogs = Callable[[Specs], Mapping[str, Sighting | str]]
 
 
 @dataclass(frozen=True)
@@ -97,10 +100,15 @@ class Status:
     runs: tuple[RunStatus, ...] = ()  # each batch's latest, oldest first
     jobs: tuple[JobStatus, ...] = ()  # in running order
     undelivered_alerts: int = 0
+    change_logs: tuple[LogStatus, ...] = ()
 
 
 def status(
-    control: Control, jobs_of: JobsOf, chosen: Sequence[str] = (), exclude: Sequence[str] = ()
+    control: Control,
+    jobs_of: JobsOf,
+    chosen: Sequence[str] = (),
+    exclude: Sequence[str] = (),
+    look: LookAtLogs | None = None,
 ) -> Status:
     """`jobs_of` is the engine's rule for what a batch runs. A selection narrows `jobs` only."""
     scope, versions = control.scope, control.catalog.versions()
@@ -110,6 +118,7 @@ def status(
     chosen_jobs = sorted(
         (specs.jobs[name] for name in names), key=lambda j: (order[j.stage], j.name)
     )
+    seen = look(specs) if look else None
     lost = calls.lost(control.database, scope)
     with control.read() as db:
         asking = _Asking(control, db, lost, {batch.precursor for batch in specs.batches.values()})
@@ -124,6 +133,7 @@ def status(
             for job in jobs
         )
         undelivered = count_undelivered(db, scope)
+        logs = log_statuses(db, scope, specs, seen) if specs.connections else ()
     return Status(
         scope.project,
         scope.environment,
@@ -132,6 +142,7 @@ def status(
         latest,
         jobs,
         undelivered,
+        logs,
     )
 
 

@@ -10,6 +10,7 @@ from typing import Any
 from sqlalchemy import Connection, select
 
 from loadbook.control import calls
+from loadbook.control.backlogs import LoadInLog
 from loadbook.control.schema import attempts, catalog_changes, job_states
 from loadbook.control.store import Control
 from loadbook.control.verifications import LastVerification, last_verifications
@@ -27,6 +28,7 @@ from loadbook.spec.project import Batch, Specs
 from loadbook.spec.tasks import Task
 
 _TROUBLE = ("failed", "unknown", "cancelled")
+_ALL_IS_WELL = "Nothing needs doing."
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,7 @@ class Why:
     next_step: tuple[str, ...]  # the words after `loadbook`
     source: SourceLook | None = None  # what the live source shows, if it was asked
     trace: Trace | None = None  # of one record, if one was asked for
+    change_log: LoadInLog | None = None  # if it follows one
 
 
 def job_named(specs: Specs | None, name: str) -> Load | Task:
@@ -141,14 +144,20 @@ def why(
     return replace(found, advice=advice, next_step=step)
 
 
-def with_findings(found: Why, source: SourceLook | None, trace: Trace | None) -> Why:
+def with_findings(
+    found: Why, source: SourceLook | None, trace: Trace | None, log: LoadInLog | None = None
+) -> Why:
     """What the live systems show outweighs a rerun that is bound to fail."""
-    found = replace(found, source=source, trace=trace)
+    found = replace(found, source=source, trace=trace, change_log=log)
     if trace and trace.next_step:
         return replace(found, advice="To put this record right:", next_step=trace.next_step)
     if source and source.problems and not found.blocked_by:
         advice = "The next run would fail. Put the spec or the source right, then check:"
         return replace(found, advice=advice, next_step=("plan",))
+    if log and log.log and log.log.lost and found.batches and found.advice == _ALL_IS_WELL:
+        advice = "Its change log is lost. Its next run takes a new snapshot, or to do so now:"
+        again = ("run", found.batches[0], "-s", found.job, "--again")
+        return replace(found, advice=advice, next_step=again)
     return found
 
 
@@ -193,7 +202,7 @@ def _next_step(
             advice = f"Run {one.run} failed on verifying this load{cause} A resume verifies again:"
             return advice, ("run", one.batch, "--date", one.business_date)
     if found.status == "succeeded" and not found.late_because:
-        return "Nothing needs doing.", ()
+        return _ALL_IS_WELL, ()
     again = ("--again",) if any(found.job in one.succeeded for one in runs) else ()
     lead = "It is late: check what starts its batch. Run" if found.late_because else "Run"
     return f"{lead} it now:", ("run", batch.name, *only, *again)

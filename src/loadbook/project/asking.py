@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from loadbook.project.base import Located, Names, listed
@@ -18,8 +19,10 @@ if TYPE_CHECKING:
 
 
 class Asking(Located):
-    def status(self, *, select: Names = (), exclude: Names = ()) -> Status:
-        """Each batch's latest run, and each job's last attempt."""
+    def status(self, *, select: Names = (), exclude: Names = (), wait: float = 2) -> Status:
+        """Each batch's latest run, each job's last attempt, and each change log's lag. A log's
+        source has `wait` seconds to tell what it holds, and with 0 is not asked."""
+        from loadbook.engine.following.looking import look_at_logs
         from loadbook.engine.policy import jobs_of
         from loadbook.insight.status import Status, status
 
@@ -27,7 +30,8 @@ class Asking(Located):
         with here.control_if_any() as control:
             if control is None:
                 return Status(here.site.name, here.site.environment)
-            return status(control, jobs_of, listed(select), listed(exclude))
+            look = partial(look_at_logs, control, here.folder, here.secrets, wait)
+            return status(control, jobs_of, listed(select), listed(exclude), look)
 
     def log(
         self,

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from contextlib import AbstractContextManager
 
     from loadbook.engine.adopt import Adoption
+    from loadbook.engine.following.releasing import Released
     from loadbook.engine.mending.desk import Desk, Mended
     from loadbook.engine.mending.maintain import Maintained
     from loadbook.engine.mending.rejects import Rejects
@@ -131,6 +132,21 @@ class Mending(Located):
 
         with self._desk(manner) as desk:
             return maintain(desk, listed(select), listed(exclude), keep_history=keep_history)
+
+    def release(
+        self,
+        connection: str,
+        *,
+        tables: bool = False,
+        trigger: str = "python",
+        on_event: Tell | None = None,
+    ) -> Released:
+        """Drop the slot and publication of a connection whose log no load follows. With `tables`,
+        only unpublish the tables that no load follows."""
+        from loadbook.engine.following.releasing import release
+
+        tell = on_event or log_notices
+        return release(self._workspace(), connection, tables=tables, trigger=trigger, tell=tell)
 
     def _desk(self, manner: MannerOptions) -> AbstractContextManager[Desk]:
         from loadbook.engine.mending.desk import Manner, desk_for

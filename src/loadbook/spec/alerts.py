@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, mod
 
 from loadbook.errors import suggest
 from loadbook.spec.connection import Connection
+from loadbook.spec.sizes import Size
 from loadbook.spec.values import (
     SCALARS,
     Name,
@@ -80,8 +81,18 @@ class Alert(Spec):
     ] = Field(default=("failed", "unknown"), description=f"Any of {', '.join(OUTCOMES)}; or all.")
     select: Names = Field(default=(), description="Only these jobs: name, raw_*, tag:ap, owner:bo.")
     exclude: Names = Field(default=(), description="Jobs to leave out, written as in `select`.")
+    max_log_held: Size | None = Field(
+        default=None, description="Tell when a source holds more change log than this: 10GB."
+    )
+    max_log_lag: TimeLimit | None = Field(
+        default=None, description="Tell when a load is this far behind its change log: 6h."
+    )
     enabled: bool = Field(default=True, description="If false, the rule tells nothing.")
     description: str | None = Field(default=None, description="Opens each of its messages.")
+
+    @property
+    def watches_logs(self) -> bool:
+        return self.enabled and bool(self.max_log_held or self.max_log_lag)
 
     @model_validator(mode="before")
     @classmethod

@@ -9,6 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from loadbook.cli import words
+from loadbook.spec.sizes import about_size
 from loadbook.web.visit import address
 
 # Controls, and marks that would make text read in another order than it is copied.
@@ -104,7 +105,7 @@ def templates() -> Environment:
     )
     ours = (look, web_link, compact, heading, clock, zone, plain, brief)
     shared = (words.number, words.span, words.moment, words.ago, words.rows, words.some)
-    environment.filters.update({one.__name__: one for one in (*ours, *shared)})
+    environment.filters.update({one.__name__: one for one in (*ours, *shared, about_size)})
     environment.filters.update(counted=words.count, tally=words.tally)
     environment.globals["address"] = address
     return environment

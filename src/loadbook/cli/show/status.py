@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from loadbook.cli import words
 from loadbook.cli.call import Call
+from loadbook.cli.show.logs import logs
 from loadbook.cli.show.runs import troubles, with_link
 from loadbook.insight.status import JobStatus, RunStatus, Status
 
@@ -22,6 +23,9 @@ def status(call: Call, now: Status, *, every_job: bool) -> None:
     if news:
         screen.line()
         troubles(screen, news)
+    if now.change_logs:
+        screen.line()
+        logs(call, now.change_logs)
     for run in sorted(now.runs, key=lambda run: run.status != "succeeded"):
         screen.line()
         _run(call, run)

@@ -11,6 +11,7 @@ change_logs = Table(
     metadata,
     *scope(),
     Column("connection", NAME, primary_key=True),
+    Column("type", NAME, nullable=False),
     Column("name", NAME, nullable=False),  # of its slot on the source
     Column("tables", Prose, nullable=False),  # JSON: those that the source was asked to log
     Column("turn", ID),  # the call that is using the log, while that call lives

@@ -14,10 +14,12 @@ from loadbook.control import calls
 from loadbook.control.alert_facts import AlertFacts
 from loadbook.control.alert_queue import AlertQueue
 from loadbook.control.alert_refusals import last_ended
+from loadbook.control.backlogs import log_statuses
 from loadbook.control.freshness import late_jobs
 from loadbook.control.scope import Scope
 from loadbook.control.store import Control
 from loadbook.engine import policy
+from loadbook.engine.alerts.logs import news_of_logs
 from loadbook.engine.events import RunResult
 from loadbook.errors import LoadbookError
 from loadbook.model.alert import JobEnd, Message, RunEnd
@@ -47,6 +49,8 @@ def queue_news(
         ]
         minds_lateness = any("late" in rule.outcomes for rule in rules)
         late = _late(db, control.scope, specs, facts.paused) if minds_lateness else {}
+        minds_logs = any(rule.watches_logs for rule in rules)
+        logs = log_statuses(db, control.scope, specs) if minds_logs else ()
         marks = facts.marks([run.run for run, _ in ended])
         for rule in rules:
             before = marks.get(rule.name, set())
@@ -63,7 +67,12 @@ def queue_news(
                 and memory.of_refusal(one.batch, last_ended(db, control.scope, one.batch))
             ]:
                 queue.put(db, rule, author.of_refusals(unheard), None)
-            facts.change_marks(rule.name, before, memory.marks)
+            after = memory.marks
+            if rule.watches_logs:
+                messages, after = news_of_logs(author, specs, _chosen(rule, specs), logs, after)
+                for message in messages:
+                    queue.put(db, rule, message, None)
+            facts.change_marks(rule.name, before, after)
 
 
 def author_for(rule: Alert, control: Control, specs: Specs, folder: Path) -> Author:

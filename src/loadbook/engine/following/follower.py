@@ -4,13 +4,14 @@ import errno
 import shutil
 import threading
 import time
+from bisect import bisect_left
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
 
-from loadbook.control.positions import Place, Positions, Purpose, followers
+from loadbook.control.positions import Place, Positions, Purpose, Sighting, followers
 from loadbook.engine.attempt import Patience, fit
 from loadbook.engine.connections import Connections
 from loadbook.engine.following.folders import Folders
@@ -134,21 +135,31 @@ class Follower:
             if ours:
                 self._acknowledge(may=not unknown)
         for job, cause in unknown.items():
-            raise LoadbookError(f"Where {job} stands in it is not known. {cause}")
+            raise LoadbookError(
+                f"The target of {job} must be read to learn where it stands. {cause}"
+            )
 
     def _acknowledge(self, *, may: bool) -> None:
-        positions = self._positions
+        positions, log = self._positions, self._log
         try:
-            backlog = self._log.backlog(None)
-            needed = positions.needed_from(backlog.end.log, self._connections.specs)
-            if needed:
-                if may and not backlog.lost:
-                    self._log.acknowledge(needed)
-                backlog = self._log.backlog(needed)
+            now = log.backlog(None)
+            needed = positions.needed(now.end.log, self._connections.specs)
+            if needed is not None and may and not now.lost:
+                needed = self._reachable(needed)
+                log.acknowledge(needed[0] if needed else now.end)
+            now = log.backlog(needed[0] if needed else None)
         except LoadbookError as error:
-            positions.saw_nothing(fit(self._connections.secrets, str(error)))
+            positions.saw(fit(self._connections.secrets, str(error)))
             raise
-        positions.saw(backlog.end, backlog.held_bytes, backlog.lost)
+        positions.saw(Sighting(now.end, now.held_bytes, now.lost))
+
+    def _reachable(self, needed: list[Position]) -> list[Position]:
+        """Or a paused load from before a slot was made again would hold the new one for nothing."""
+        if not needed or not (why := self._log.backlog(needed[0]).lost):
+            return needed
+        first = bisect_left(needed, True, lo=1, key=lambda at: not self._log.backlog(at).lost)
+        self._positions.strand(needed[first - 1], why)
+        return needed[first:]
 
     def _made_for(self, load: Load, start: Position) -> _Pass | None:
         for one in reversed(self._passes):

@@ -72,7 +72,7 @@ class Hub:
     def _settle(self) -> None:
         """Once the call's jobs have ended. What fails here is only left to the next call."""
         for name, follower in self._followers.items():
-            if self._setting.stop.insistent:
+            if self._setting.stop.reason:
                 return
             try:
                 reset = [(load, place) for load, place in self._resetting if load.source == name]
@@ -87,4 +87,5 @@ class Hub:
     def _positions(self, connection: str) -> Positions:
         scope = self._call.scope
         name = log_name(scope.project, scope.environment, connection)
-        return Positions(self._setting.control.database, self._call, connection, name)
+        kind = self._connections.specs.connections[connection].type
+        return Positions(self._setting.control.database, self._call, connection, kind, name)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from loadbook.control.scope import Scope
 from loadbook.engine.connections import Connections
-from loadbook.errors import LoadbookError
+from loadbook.errors import LoadbookError, PassingError
 from loadbook.model.cancel import Cancel
 from loadbook.model.receipt import Position
 from loadbook.model.target import Opening
@@ -34,8 +34,11 @@ def read_receipts(
                 position := _position(connections, scope, load, cancel)
             ):
                 receipts.found.append((load, position))
-        except LoadbookError as error:
+        except PassingError as error:  # each of its other tables would take as long to fail
             down[load.target] = str(error)
+        except Exception as error:  # one broken table must not fail the load that is asking
+            is_ours = isinstance(error, LoadbookError)
+            receipts.unknown[load.name] = str(error) if is_ours else f"{type(error).__name__}."
         if load.target in down:
             receipts.unknown[load.name] = down[load.target]
     return receipts

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from loadbook.control.catalog import CatalogEdited, CatalogUnreadable
 from loadbook.control.store import Control
 from loadbook.engine import policy
+from loadbook.engine.following.planning import inspect_logs, left_behind
 from loadbook.engine.planning.live import LoadPlan, check_live
 from loadbook.engine.planning.live_tasks import check_tasks
 from loadbook.engine.planning.renames import with_renames_checked
@@ -47,12 +48,18 @@ def _planned(workspace: Workspace) -> tuple[Plan, Specs | None]:
     with workspace.control_if_any() as control:
         version, before, doubts = _newest(control)
         edited = control is not None and control.catalog.is_edited()
+        leftovers = left_behind(control, before, specs) if control else ()
+        doubts += [Problem(None, None, None, sentence) for sentence in leftovers]
     checked = with_renames_checked(checked, before)
     enabled = policy.enabled_jobs(specs)
     loads = [
         specs.loads[name] for name in checked.origins if name in enabled and name in specs.loads
     ]
     plans, problems = check_live(workspace, specs, loads, checked.origins)
+    passed = {one.job for one in plans}
+    if following := [load for load in loads if load.follows_log and load.name in passed]:
+        faults, cautions = inspect_logs(workspace, specs, following, checked.origins)
+        problems, doubts = [*problems, *faults], [*doubts, *cautions]
     tasks = [task for name, task in specs.tasks.items() if name in enabled]
     if tasks:
         problems += check_tasks(workspace, specs, tasks, checked.origins)

@@ -27,7 +27,9 @@ ProjectEvent = Event | CatalogPublished | Notice
 Tell = Callable[[ProjectEvent], object]
 
 
-def catalog_to_run(workspace: Workspace, control: Control, tell: Tell) -> Published:
+def catalog_to_run(
+    workspace: Workspace, control: Control, tell: Tell, *, offers_release: bool = True
+) -> Published:
     """The files, published if they have changed; where protected, only ever what was applied."""
     if workspace.site.protected:
         return _applied(workspace, control, tell)
@@ -43,6 +45,11 @@ def catalog_to_run(workspace: Workspace, control: Control, tell: Tell) -> Publis
         tell(CatalogPublished(published.version, tuple(diff(before, specs))))
         for warning in checked.warnings:
             tell(Notice(str(warning)))
+        if offers_release and before and any(load.follows_log for load in before.loads.values()):
+            from loadbook.engine.following.planning import left_behind
+
+            for sentence in left_behind(control, before, specs):
+                tell(Notice(sentence))
     return published
 
 

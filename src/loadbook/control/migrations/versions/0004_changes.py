@@ -19,7 +19,7 @@ def upgrade() -> None:
     moment = sa.DateTime(timezone=True)
     op.create_table(
         "change_logs",
-        *_names(*SCOPE, "connection", "name"),
+        *_names(*SCOPE, "connection", "type", "name"),
         sa.Column("tables", sa.UnicodeText(), nullable=False),
         sa.Column("turn", sa.String(32)),
         sa.Column("turn_for", sa.Unicode()),

@@ -1,0 +1,69 @@
+"""What `plan` says of change logs: whether each can be followed, and what would be left behind."""
+
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+
+from loadbook.control.backlogs import KEEPS_A_SLOT, log_statuses
+from loadbook.control.store import Control
+from loadbook.engine.planning.workspace import Workspace
+from loadbook.errors import LoadbookError
+from loadbook.sources.changes import log_name
+from loadbook.spec.jobs import Load
+from loadbook.spec.problems import Origin, Problem
+from loadbook.spec.project import Specs
+
+_WHEREABOUTS = {"type", "host", "port", "database"}
+
+
+def inspect_logs(
+    here: Workspace, specs: Specs, loads: Sequence[Load], origins: Mapping[str, Origin]
+) -> tuple[list[Problem], list[Problem]]:
+    """Problems and warnings, for these loads that follow a log."""
+    from loadbook.model.changes import Finding
+
+    problems: list[Problem] = []
+    warnings: list[Problem] = []
+    with here.connections(specs) as connections:
+        for name in sorted({load.source for load in loads}):
+            try:
+                log = connections.log(name, log_name(here.site.name, here.site.environment, name))
+                findings = log.inspect([load for load in loads if load.source == name])
+            except LoadbookError as error:
+                findings = [Finding(str(error))]
+            for one in findings:
+                at = origins[one.job] if one.job else here.origin_of(name)
+                found = Problem(at.file, at.line, one.job, here.secrets.redact(one.message))
+                (problems if one.blocks else warnings).append(found)
+    return problems, warnings
+
+
+def left_behind(control: Control, before: Specs | None, specs: Specs) -> Iterator[str]:
+    """What a source would go on keeping for no load, were these the specs."""
+    with control.read() as db:
+        logs = [one for one in log_statuses(db, control.scope, specs) if one.type == KEEPS_A_SLOT]
+    for log in logs:
+        name = log.connection
+        command = shlex.join(["loadbook", "release", name, "--env", control.scope.environment])
+        if before and _has_moved(name, before, specs):
+            yield (
+                f"Connection {name!r} now leads elsewhere. If its former database is still there, "
+                f"that keeps its log until you run on it: SELECT pg_drop_replication_slot("
+                f"'{log.name}'); DROP PUBLICATION {log.name};"
+            )
+        elif not log.loads:
+            yield (
+                f"No load follows the change log of {name!r} any more, but its slot {log.name} "
+                f"makes the source keep that log until the disk is full. Drop it with `{command}`."
+            )
+        elif log.unfollowed:
+            yield (
+                f"The source of {name!r} still publishes {', '.join(log.unfollowed)}, which no "
+                f"load follows. End that with `{command} --tables`."
+            )
+
+
+def _has_moved(name: str, before: Specs, specs: Specs) -> bool:
+    old, new = before.connections.get(name), specs.connections.get(name)
+    if old is None or new is None:
+        return False
+    return old.model_dump(include=_WHEREABOUTS) != new.model_dump(include=_WHEREABOUTS)
