@@ -10,6 +10,7 @@ import sys
 
 from tests.servers.programs import PROGRAMS, TOOLS, Missing, find, in_ci, installed
 
+AIRFLOW = "apache-airflow==3.3.2"
 AZURITE = "azurite@3.35.0"
 DATASETTE = "datasette==0.65.7"
 JSON_SERVER = "json-server@0.17.4"
@@ -22,6 +23,7 @@ BY_HAND = {
     "vault": "put vault or micromamba on PATH",
     "chromium": "install Chromium (the package chromium)",
     "spark": "install Java 17 or 21, or put micromamba on PATH",
+    "airflow": "install apache-airflow in the virtual environment .tools/airflow",
     "datasette": "put datasette on PATH",
     "json_server": "put npm or micromamba on PATH",
 }
@@ -72,8 +74,9 @@ def from_npm(server, package):
 
 def from_pypi(server, package):
     """In an environment of its own, so that its dependencies do not bind loadbook's."""
-    run(sys.executable, "-m", "venv", TOOLS / server)
-    run(TOOLS / server / "bin" / "python", "-m", "pip", "install", "--quiet", package)
+    uv, python = (sys.executable, "-m", "uv"), TOOLS / server / "bin" / "python"
+    run(*uv, "venv", "--quiet", "--clear", "--python", sys.executable, TOOLS / server)
+    run(*uv, "pip", "install", "--quiet", "--compile-bytecode", "--python", python, package)
 
 
 def main():
@@ -88,6 +91,7 @@ def main():
         ("chromium", lambda: from_debian("chromium")),
         ("spark", lambda: from_debian("default-jre-headless")),
         ("spark", lambda: from_conda_forge("spark", "openjdk=21")),
+        ("airflow", lambda: from_pypi("airflow", AIRFLOW)),
         ("datasette", lambda: from_pypi("datasette", DATASETTE)),
         ("json_server", lambda: from_npm("json_server", JSON_SERVER)),
     ]

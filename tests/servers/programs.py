@@ -13,6 +13,7 @@ PROGRAMS = {
     "azurite": ("azurite-blob", "node"),
     "vault": ("vault",),
     "chromium": ("chromium",),
+    "airflow": ("airflow",),
     "datasette": ("datasette",),
     "spark": ("java",),
     "json_server": ("json-server", "node"),

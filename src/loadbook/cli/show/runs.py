@@ -1,6 +1,7 @@
 """How a run ends: what failed, why, what did not start, and the command that resumes it."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from loadbook.cli import words
@@ -22,15 +23,18 @@ def ended(
     *,
     again: bool = False,
     named: bool = False,
+    engine: str | None = None,
 ) -> None:
     screen = call.screen
+    rerun = partial(call.rerun, result.batch, result.business_date)
+    on = [f"--engine={engine}"] if engine else []
     fine = [job for job in result.jobs if job.status == "succeeded"]
     troubled = [job for job in result.jobs if job.status not in ("succeeded", "paused")]
     paused = [job for job in result.jobs if job.status == "paused"]
     screen.line()
     if result.succeeded and not result.jobs:
         screen.line(f"Nothing to do: this has all succeeded in run {result.run}.")
-        once_more = call.rerun(result.batch, result.business_date, *narrowing, "--again")
+        once_more = rerun(*narrowing, *on, "--again")
         screen.command("To load it once more:", once_more)
         return
     total = sum((job.counts for job in fine), Counts())
@@ -56,9 +60,9 @@ def ended(
     if not result.succeeded:
         if again:
             screen.paragraph("Jobs that --again did not reach keep their earlier load.", indent=2)
-        screen.command("Resume with:", call.rerun(result.batch, result.business_date, *narrowing))
+        screen.command("Resume with:", rerun(*narrowing, *on))
     elif left:
-        screen.command("Run the rest with:", call.rerun(result.batch, result.business_date))
+        screen.command("Run the rest with:", rerun(*on))
 
 
 def were_due(call: Call, result: DueResult) -> None:
