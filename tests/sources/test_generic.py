@@ -4,10 +4,14 @@ import socket
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
+import pyarrow as pa
 import pytest
+from sqlalchemy.dialects import mssql, oracle, postgresql
 
 from loadbook.errors import LoadbookError, PassingError
 from loadbook.sources import open_source
+from loadbook.sources.sql.generic import Generic
+from loadbook.sources.sql.generic_types import column_of
 from loadbook.spec.connections import connection_from
 from loadbook.spec.files import read_specs
 from tests.sources.harnesses.url_postgres import by_url
@@ -82,3 +86,38 @@ def test_no_part_of_a_secret_urls_password_is_shown(my, mariadb, monkeypatch, pa
     with pytest.raises(LoadbookError) as raised:
         discover(my, {"secret": "URL"})
     assert "ter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("kind", "held"),
+    [
+        (oracle.NUMBER(10, 2), pa.decimal128(10, 2)),
+        (oracle.NUMBER(30, 0), pa.decimal128(30, 0)),
+        (oracle.NUMBER(9, 0), pa.int64()),
+        (oracle.NUMBER(), pa.string()),
+        (oracle.RAW(16), pa.binary()),
+        (mssql.MONEY(), pa.decimal128(19, 4)),
+        (mssql.SMALLMONEY(), pa.decimal128(19, 4)),
+        (mssql.TIMESTAMP(), pa.binary()),
+        (postgresql.MONEY(), pa.string()),
+    ],
+)
+def test_types_whose_family_in_sqlalchemy_misleads(kind, held):
+    assert column_of("c", kind, nullable=True).type == held
+
+
+def test_times_are_spelt_as_oracle_and_sql_server_take_them(lite):
+    def dialect(scheme):  # it connects to nothing
+        fields = {"type": "sqlalchemy", "url": f"{scheme}://reader@127.0.0.1/db"}
+        return Generic(connection_from(fields), lite.access)
+
+    moment = datetime.fromisoformat("2024-01-02 03:04:05.123456+01:00")
+    for kind in (oracle.TIMESTAMP(timezone=True), oracle.TIMESTAMP(local_timezone=True)):
+        ours, column = dialect("oracle+oracledb"), column_of("c", kind, nullable=True)
+        assert ours.literal(moment, column) == "TIMESTAMP '2024-01-02 02:04:05.123456 +00:00'"
+        assert ours.select("c", column, False) == "SYS_EXTRACT_UTC(c)"
+    for kind, digits in ((mssql.DATETIME(), "123"), (mssql.DATETIME2(), "123456")):
+        ours, column = dialect("mssql+mssqlpython"), column_of("c", kind, nullable=True)
+        assert (
+            ours.literal(moment.replace(tzinfo=None), column) == f"'2024-01-02T03:04:05.{digits}'"
+        )

@@ -4,6 +4,7 @@ import sqlite3
 from contextlib import closing
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
+from pathlib import Path, PureWindowsPath
 
 import pyarrow as pa
 import pytest
@@ -218,3 +219,12 @@ def test_a_locked_file_is_worth_another_try(lite, monkeypatch):
         writer.execute("BEGIN EXCLUSIVE")
         with pytest.raises(PassingError, match="locked"):
             lite.source().discover()
+
+
+def test_a_file_is_named_as_sqlite_takes_it_on_windows_too(tmp_path):
+    uri = sqlite.read_only_uri
+    assert uri(PureWindowsPath(r"C:\a b.db")) == "file:///C:/a%20b.db?mode=ro"
+    assert uri(PureWindowsPath(r"\\nas\share\a.db")) == "file:////nas/share/a.db?mode=ro"
+    file = tmp_path / "é ?#%41.db"
+    sqlite3.connect(file).close()
+    sqlite3.connect(uri(Path(f"/{file}")), uri=True).close()  # two slashes, as a share has

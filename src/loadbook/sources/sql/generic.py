@@ -18,7 +18,7 @@ from loadbook.sources.sql.catalog import KeyPart, Listed, described
 from loadbook.sources.sql.dialect import Dialect, Fault, Now, Query, Session
 from loadbook.sources.sql.rows import fetch_chunks
 from loadbook.sources.sql.sqlite import Sqlite
-from loadbook.sources.sql.types import OWN_TEXT
+from loadbook.sources.sql.types import INSTANT, OWN_TEXT
 from loadbook.spec.connections import SqlalchemyConnection, SqliteConnection
 
 _SERVERS_OWN = {"information_schema", "pg_catalog", "mysql", "performance_schema", "sys"}
@@ -191,11 +191,24 @@ class Generic(Dialect):
         if isinstance(value, bytes):
             spellings = {"postgresql": "'\\x{}'", "mssql": "0x{}", "oracle": "HEXTORAW('{}')"}
             return spellings.get(self._engine.name, "X'{}'").format(value.hex())
+        if isinstance(value, datetime) and (own := self._moment(value, column)):
+            return own
         if isinstance(value, date | str):
             return self._text(sa.literal(value))
         return super().literal(value, column)
 
+    def _moment(self, value: datetime, column: Column) -> str | None:
+        """Where the database would refuse what SQLAlchemy writes."""
+        if self._engine.name == "oracle" and value.tzinfo:
+            return f"TIMESTAMP '{value.astimezone(UTC).replace(tzinfo=None)} +00:00'"
+        if self._engine.name == "mssql":  # without the T, a language may swap day and month
+            is_old = column.source_type in ("DATETIME", "SMALLDATETIME")  # three decimals at most
+            return f"'{value.isoformat(timespec='milliseconds' if is_old else 'auto')}'"
+        return None
+
     def select(self, expression: str, column: Column, as_text: bool) -> str:
+        if column.type == INSTANT and self._engine.name == "oracle":  # its driver drops the zone
+            return f"SYS_EXTRACT_UTC({expression})"
         if column.rule != OWN_TEXT:
             return expression
         text = sa.String(4000 if self._engine.name == "oracle" else None)

@@ -35,9 +35,9 @@ TYPES = TypeTable(
 _KINDS: tuple[tuple[Any, str], ...] = (
     (types.Enum, "other"),
     (types.Boolean, "Boolean"),
-    (types.Integer, "Integer"),
     (types.Float, "Float"),
-    (types.Numeric, "Numeric"),
+    (types.Numeric, "Numeric"),  # first, since Oracle's NUMBER is an Integer too
+    (types.Integer, "Integer"),
     (types.String, "String"),
     ((types.LargeBinary, types.BINARY, types.VARBINARY), "LargeBinary"),
     (types.DateTime, "DateTime"),
@@ -56,17 +56,27 @@ _NATIVE = {
 
 def column_of(name: str, kind: Any, *, nullable: bool) -> Column:
     base = next((base for family, base in _KINDS if isinstance(kind, family)), "other")
-    if type(kind).__name__.endswith("BLOB"):
+    declared = type(kind).__name__
+    digits, scale = getattr(kind, "precision", None), getattr(kind, "scale", None)
+    is_microsofts = ".mssql." in type(kind).__module__
+    is_row_version = is_microsofts and declared in ("ROWVERSION", "TIMESTAMP")
+    if declared.endswith("BLOB") or declared == "RAW" or is_row_version:
         base = "LargeBinary"
+    elif is_microsofts and declared.endswith("MONEY"):  # a cast to text keeps two decimals of four
+        base, digits, scale = "Numeric", 19, 4
+    elif declared == "NUMBER" and scale == 0 and 0 < (digits or 0) <= 18:
+        base = "Integer"
     elif isinstance(kind, types.BigInteger) and getattr(kind, "unsigned", False):
         base = "BigInteger, unsigned"
-    elif base == "DateTime" and (kind.timezone or type(kind).__name__ == "DATETIMEOFFSET"):
+    elif base == "DateTime" and (_has_zone(kind) or declared == "DATETIMEOFFSET"):
         base = "DateTime(timezone=True)"
-    digits, scale = getattr(kind, "precision", None), getattr(kind, "scale", None)
-    declared = type(kind).__name__
     if base == "Numeric" and digits:
         declared += f"({digits},{scale or 0})"
     return TYPES.column(name, base, declared, nullable=nullable, digits=digits, scale=scale)
+
+
+def _has_zone(kind: Any) -> bool:
+    return bool(kind.timezone or getattr(kind, "local_timezone", False))
 
 
 def to_array(values: Sequence[Any], column: Column, as_text: bool) -> pa.Array:

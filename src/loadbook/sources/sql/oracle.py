@@ -46,7 +46,7 @@ _ADVICE: list[tuple[str, servers.Advice]] = [
     ("ORA-(01017|28000|28001|01045)|DPY-400[01]", servers.REFUSED),
     ("DPY-600[13]|ORA-125(05|14)", ("Check `database`, which is the service's name.", False)),
     ("DPY-30(01|10|15)", ("Thin mode cannot; use type: sqlalchemy and Oracle's client.", False)),
-    ("certificate|wallet|DPY-6006", ("Check the wallet under options.", False)),
+    ("certificate|wallet|DPY-600[268]", ("Check the wallet under options.", False)),
     ("ORA-(00018|00020|02391|1251[69]|12520)", servers.CROWDED),
     ("DPY-600[05]|not known|name resolution|refused|timed out", servers.UNREACHABLE),
     ("ORA-01555", ("Raise undo_retention, or shorten the read with `partition`.", True)),

@@ -1,5 +1,6 @@
 """SQLite files, opened read-only through the standard library."""
 
+import os
 import re
 import sqlite3
 from collections.abc import Generator
@@ -8,8 +9,9 @@ from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
 from functools import partial
 from itertools import chain, islice
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
+from urllib.parse import quote
 
 import pyarrow as pa
 
@@ -40,10 +42,16 @@ _TABLES = (
 )
 
 
+def read_only_uri(path: PurePath) -> str:
+    """Not by `as_uri`, which makes a host of a Windows share's server. SQLite takes no host."""
+    text = path.as_posix()
+    return f"file://{'' if text.startswith('/') else '/'}{quote(os.fsencode(text), '/:')}?mode=ro"
+
+
 class SqliteSession:
     def __init__(self, path: Path) -> None:
         self._connection = sqlite3.connect(
-            f"{path.as_uri()}?mode=ro",
+            read_only_uri(path),
             uri=True,
             timeout=_LOCK_WAIT_SECONDS,
             isolation_level=None,
