@@ -13,6 +13,7 @@ from itertools import count
 import httpx
 import pytest
 
+from loadbook.errors import LoadbookError
 from loadbook.model.cancel import Cancel
 from loadbook.network import wire
 from tests.rest.server import Reply, by_offset, serving
@@ -176,6 +177,21 @@ def test_a_connection_that_is_never_made_counts_as_unsent():
             patch.setattr(wire, "_CONNECT_SECONDS", 0.05)
             with closing(wire.Wire(url, 60)) as one, pytest.raises(wire.Unconnected):
                 one.exchange(url, {}, Cancel())
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("https_proxy", "ftp://a:s3cr3t@127.0.0.1"),
+        ("no_proxy", "fd00::/8,[::1]"),
+        ("SSL_CERT_FILE", __file__),
+    ],
+)
+def test_a_variable_that_httpx_cannot_use_is_named(monkeypatch, name, value):
+    monkeypatch.setenv(name, value)
+    with pytest.raises(LoadbookError, match=name.upper()) as refusal:
+        wire.Wire(httpx.URL("https://api.invalid"), 1)  # which sends nothing
+    assert "s3cr3t" not in str(refusal.value)
 
 
 def test_a_client_secret_goes_as_basic_where_the_form_is_refused(site, api):

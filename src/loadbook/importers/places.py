@@ -78,4 +78,7 @@ def connection_at(word: str, name: str, project: Path) -> dict[str, Any] | None:
 def path_from(project: Path, typed: str) -> str:
     """A path typed in the current folder, as the project's files must spell it."""
     path = Path(typed).expanduser()
-    return (path if path.is_absolute() else Path(os.path.relpath(path, project))).as_posix()
+    try:
+        return (path if path.is_absolute() else Path(os.path.relpath(path, project))).as_posix()
+    except ValueError:  # on Windows, no way leads from one drive to another
+        return path.resolve().as_posix()

@@ -65,17 +65,25 @@ class Answer:
 class Wire:
     def __init__(self, base: httpx.URL, timeout: float) -> None:
         self._timeout = timeout
-        self._client = httpx.Client(
-            # Sooner than the whole, or a server that was never reached would pass for a slow one.
-            timeout=httpx.Timeout(timeout, connect=min(_CONNECT_SECONDS, timeout * 0.8)),
-            headers={
-                "Accept": "application/json",
-                "Accept-Encoding": "gzip",
-                "User-Agent": f"loadbook/{version('loadbook')}",
-            },
-            verify=_trust(base),
-            trust_env=not _is_local(base.host),  # no proxy can reach this machine's own ports
-        )
+        trust = _trust(base)
+        try:
+            self._client = httpx.Client(
+                # Connecting ends sooner, or a server never reached would pass for a slow one.
+                timeout=httpx.Timeout(timeout, connect=min(_CONNECT_SECONDS, timeout * 0.8)),
+                headers={
+                    "Accept": "application/json",
+                    "Accept-Encoding": "gzip",
+                    "User-Agent": f"loadbook/{version('loadbook')}",
+                },
+                verify=trust,
+                trust_env=not _is_local(base.host),  # no proxy can reach this machine's own ports
+            )
+        except (ImportError, ValueError, httpx.InvalidURL):  # their text may quote a password
+            raise LoadbookError(
+                "The proxy variables cannot be used. HTTP_PROXY, HTTPS_PROXY and ALL_PROXY take "
+                'http:// or https:// addresses (socks5:// after `pip install "httpx[socks]"`), and '
+                "NO_PROXY takes names and addresses, but no IPv6 range."
+            ) from None
 
     def exchange(
         self,
@@ -160,7 +168,13 @@ def _trust(base: httpx.URL) -> ssl.SSLContext:
     """Reading the signers' certificates is slow, so plain HTTP gets a context that trusts none."""
     if base.scheme == "http":
         return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    return httpx.create_ssl_context()
+    try:
+        return httpx.create_ssl_context()
+    except OSError as error:
+        raise LoadbookError(
+            f"The signers' certificates cannot be read ({error.strerror}). Point SSL_CERT_FILE at "
+            "a PEM file, or unset it."
+        ) from None
 
 
 def _body(response: httpx.Response, over: threading.Event) -> bytes:

@@ -28,7 +28,7 @@ _RETRIES = 3
 _RETRY_SECONDS = 10
 _ONELAKE_BLOBS = "blob.fabric.microsoft.com"
 _NO_BUCKET = r"NoSuchBucket|ContainerNotFound|(Filesystem|Workspace|Artifact)NotFound"
-_OURS = r"S3|MicrosoftAzure|Error performing"
+_OURS = r"S3|MicrosoftAzure|Error performing|object with invalid path"
 _SIGN_IN = "Check `auth`, that its secret is current, and that it may read and write there."
 _FAULTS: tuple[tuple[str, type[LoadbookError], str], ...] = (
     (
@@ -47,13 +47,23 @@ _FAULTS: tuple[tuple[str, type[LoadbookError], str], ...] = (
         "The bucket is in another region. Set `region`.",
     ),
     (
+        r"InvalidObjectState|BlobArchived",
+        LoadbookError,
+        "A file is in an archive tier. Restore it, or leave it out with a narrower pattern.",
+    ),
+    (
+        r"object with invalid path",
+        LoadbookError,
+        "One file's name has an empty part, `.`, `..` or a control character. Rename it.",
+    ),
+    (
         r"status code:? (5\d\d|408|429)|error sending request|timed out|(response|request) body",
         PassingError,
         "The store or its sign-in service does not answer. Check `endpoint` and the network.",
     ),
     (
         r"40[13] (Unauthorized|Forbidden)|token request|TokenRequest|AuthenticationFailed"
-        r"|privileges|credential|Access ?Key",
+        r"|privileges|credential|Access ?Key|(Expired|Invalid)Token",
         LoadbookError,
         f"It was not let in. {_SIGN_IN}",
     ),

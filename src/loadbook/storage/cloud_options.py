@@ -50,7 +50,8 @@ def _s3(location: LakeLocation, secrets: Secrets) -> Options:
     if isinstance(location.auth, KeyAuth):
         # The clients fill in from the variables, and S3 refuses a key with another's token.
         stray = os.environ.get("AWS_SESSION_TOKEN") and not location.auth.session_token
-        if stray and os.environ.get("AWS_ACCESS_KEY_ID") != secrets.reveal(location.auth.key_id):
+        key_id = secrets.reveal(location.auth.key_id or "")
+        if stray and os.environ.get("AWS_ACCESS_KEY_ID") != key_id:
             raise LoadbookError(
                 f"The variable AWS_SESSION_TOKEN would be sent to {location.path} with the key in "
                 "`auth`, to which it does not belong. Unset it, or give `session_token`."

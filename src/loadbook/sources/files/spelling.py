@@ -158,7 +158,9 @@ def _are_plain(values: pa.Array, kind: pa.DataType) -> bool:
         return False
     if pa.types.is_floating(kind):
         whole = values.filter(pc.ascii_is_decimal(pc.ascii_ltrim(values, "-")))
-        long = values.filter(pc.greater(lengths, _FLOAT_DIGITS + 1))
+        long = values.filter(pc.greater(lengths, _FLOAT_DIGITS + 1))  # with its point
+        figures = pc.binary_length(pc.ascii_ltrim(long, "+-0."))
+        long = long.filter(pc.greater(figures, _FLOAT_DIGITS))
         if any(
             pc.match_substring_regex(one, f"^{PAST_FLOAT}$").true_count for one in (whole, long)
         ):
