@@ -10,7 +10,13 @@ from loadbook.sources.sql import mysql_session, mysql_types
 from loadbook.sources.sql.catalog import KeyPart, Listed, described
 from loadbook.sources.sql.dialect import Dialect, Fault, Now, Session
 from loadbook.sources.sql.mysql_clock import MysqlClock
-from loadbook.sources.sql.servers import CONNECT_SECONDS, flag, seconds, typed_options
+from loadbook.sources.sql.servers import (
+    CONNECT_SECONDS,
+    flag,
+    seconds,
+    typed_options,
+    unshared_snapshot,
+)
 from loadbook.sources.sql.types import INSTANT, is_time
 from loadbook.sources.sql.values import quoted_text
 from loadbook.spec.connections import MysqlConnection
@@ -26,7 +32,7 @@ class Mysql(Dialect):
         self._access = access
         self._clock = MysqlClock(access.name)
 
-    def connect(self) -> Session:
+    def connect(self) -> mysql_session.MysqlSession:
         return mysql_session.MysqlSession(self.arguments())
 
     def arguments(self) -> dict[str, object]:
@@ -112,6 +118,12 @@ class Mysql(Dialect):
             f" OR {self.quote(column.name)} < {_first(column)}" if isinstance(since, date) else ""
         )
         return plain + zero
+
+    def join_snapshot(self, session: Session, snapshot: str) -> None:
+        raise unshared_snapshot()
+
+    def leave_snapshot(self, session: Session) -> None:
+        session.rows("COMMIT")
 
     def ordinary(self, column: Column) -> str:
         name = self.quote(column.name)

@@ -102,44 +102,46 @@ def _columns(data: pa.Buffer, starts: "array[int]", width: int) -> list[pa.Array
     count = len(starts)
     octets = pa.Array.from_buffers(pa.uint8(), data.size, [None, data])
     packets = pa.Array.from_buffers(pa.int64(), count, [None, pa.py_buffer(starts)])
-    evens = pc.cumulative_sum(pa.repeat(_number(2), count), start=_number(-2))
-    limits = pa.concat_arrays([packets[1:], pa.repeat(_number(data.size), 1)])
-    at, columns = pc.add(packets, _number(_HEADER)), []
+    limits = pa.concat_arrays([packets[1:], pa.repeat(number(data.size), 1)])
+    at, columns = pc.add(packets, number(_HEADER)), []
     try:
         for _ in range(width):
             start, at, is_null = _values_at(octets, at)
-            # As 32-bit offsets, these pairs mark each value and the gap that follows it.
-            pairs = pc.add(start, pc.shift_left(at, _number(32)))
-            spans = pa.Array.from_buffers(
-                pa.binary(), 2 * count - 1, [None, pairs.buffers()[1], data]
-            )
             if pc.greater(at, limits).true_count:
                 raise IndexError
-            wanted = evens if is_null is None else pc.if_else(is_null, _number(None), evens)
-            columns.append(spans.take(wanted))
+            columns.append(spans(data, start, at, is_null))
     except IndexError:
         raise _lost("a row is damaged") from None
     return columns
 
 
+def spans(data: pa.Buffer, start: pa.Array, end: pa.Array, is_null: pa.Array | None) -> pa.Array:
+    """These parts of the data, which must rise, as binary."""
+    # As 32-bit offsets, these pairs mark each value and the gap that follows it.
+    pairs = pc.add(start, pc.shift_left(end, number(32)))
+    both = pa.Array.from_buffers(pa.binary(), 2 * len(start) - 1, [None, pairs.buffers()[1], data])
+    evens = pc.cumulative_sum(pa.repeat(number(2), len(start)), start=number(-2))
+    return both.take(evens if is_null is None else pc.if_else(is_null, number(None), evens))
+
+
 def _values_at(octets: pa.Array, at: pa.Array) -> tuple[pa.Array, pa.Array, pa.Array | None]:
     """Where the values whose lengths are at these places start and end, and which are null."""
     length = first = octets.take(at).cast(pa.int64())
-    start, is_null = pc.add(at, _number(1)), None
+    start, is_null = pc.add(at, number(1)), None
     highest = pc.max(first).as_py()
     if highest >= _NULL:
-        is_null = pc.equal(first, _number(_NULL))
-        length = pc.if_else(pc.less(first, _number(_NULL)), first, _number(0))
+        is_null = pc.equal(first, number(_NULL))
+        length = pc.if_else(pc.less(first, number(_NULL)), first, number(0))
     # No value reaches 4 GB, so the last four of eight bytes are not read.
     for place, marker in enumerate((_TWO_BYTES, _TWO_BYTES, _THREE_BYTES, _EIGHT_BYTES)):
         if highest < marker:
             break
-        goes_on = pc.greater_equal(first, _number(marker)).cast(pa.int64())
+        goes_on = pc.greater_equal(first, number(marker)).cast(pa.int64())
         octet = pc.multiply(octets.take(pc.add(at, pc.multiply(goes_on, place + 1))), goes_on)
-        length = pc.add(length, pc.shift_left(octet, _number(8 * place)))
+        length = pc.add(length, pc.shift_left(octet, number(8 * place)))
         start = pc.add(start, pc.multiply(goes_on, 5 if marker == _EIGHT_BYTES else 1))
     return start, pc.add(start, length), is_null
 
 
-def _number(value: int | None) -> pa.Scalar:
+def number(value: int | None) -> pa.Scalar:
     return pa.scalar(value, pa.int64())

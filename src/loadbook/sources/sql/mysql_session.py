@@ -1,7 +1,7 @@
 """A MySQL or MariaDB connection through PyMySQL. Arrow, not the driver, reads the rows."""
 
 import socket
-from collections.abc import Generator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from contextlib import ExitStack, closing, suppress
 from typing import Any
 
@@ -77,6 +77,13 @@ class MysqlSession:
                     f"The server sent null in place of a long value of {query.table!r}: {message}. "
                     "Raise the server's max_allowed_packet, or leave the column out with `drop`."
                 )
+
+    def command(self, code: int, request: bytes) -> Callable[[int], bytes]:
+        """Send a command of the protocol, and give the way to read its answer's bytes."""
+        self._connection._execute_command(code, request)
+        self._connection._sock.settimeout(None)
+        read: Callable[[int], bytes] = self._connection._rfile.read
+        return read
 
     def interrupt(self) -> None:
         with suppress(OSError):

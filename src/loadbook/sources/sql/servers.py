@@ -75,3 +75,10 @@ def hidden_transactions(connection: str, grant: str) -> str:
         f"Connection {connection!r} cannot see other users' open transactions, so a row that is "
         f"committed long after it was stamped can be missed. Grant {grant}, or set `lookback`."
     )
+
+
+def unshared_snapshot() -> LoadbookError:
+    return LoadbookError(
+        "This server cannot share a snapshot between sessions, so only the process that took it "
+        "can read it. Run this load with `--engine local`."
+    )

@@ -1,0 +1,1 @@
+"""The row binlog of MySQL and MariaDB."""
