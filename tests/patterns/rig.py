@@ -9,12 +9,14 @@ from loadbook.engine.load import Ports, preview, reset_load, run_load
 from loadbook.model.access import Access
 from loadbook.model.attempt import Attempt, Unsupervised
 from loadbook.model.cancel import Cancel
+from loadbook.model.target import Opening
 from loadbook.secrets import open_secrets
 from loadbook.sources import open_source
 from loadbook.spec.connections import connection_from
 from loadbook.spec.jobs import Load
 from loadbook.spec.project import SecretStore, Settings
 from loadbook.targets import open_target
+from tests.patterns.memory_log import MemoryLog
 
 
 class Notes(Unsupervised):
@@ -30,6 +32,7 @@ class Rig:
         self.folder, self.place = folder, place
         self.source = {"type": "sqlite", "path": "source.db"}
         self.facts = {"name": "t", "table": "t"}
+        self.log = MemoryLog()
         self.runs = 0
         self.notes = ""
 
@@ -57,7 +60,10 @@ class Rig:
                 )
             ) as target,
         ):
-            yield Ports(source, target, connection, secrets, Settings(), self.folder / "scratch")
+            self.log.source, scratch = source, self.folder / "scratch"
+            yield Ports(
+                source, target, connection, secrets, Settings(), scratch, following=self.log
+            )
 
     def attempt(self, **facts):
         self.runs += 1
@@ -86,6 +92,11 @@ class Rig:
     def preview(self):
         with self.ports() as ports:
             return preview(self.load, ports, "p", "dev")
+
+    def receipt(self):
+        opening = Opening(self.load.lands_in, uuid.uuid4().hex, self.folder, Cancel())
+        with self.ports() as ports, ports.target.open(opening) as table:
+            return table.receipt
 
     def counts(self, **attempt):
         """Run, and give the counts that are not zero."""

@@ -13,6 +13,7 @@ PATTERNS = {
     "incremental_by_watermark": {"keys": "id", "watermark": "at"},
     "snapshot_merge": {"keys": "id"},
     "scd2_merge": {"keys": "id"},
+    "cdc_merge": {"keys": "id"},
 }
 TABLE = """
     CREATE TABLE t (id INTEGER PRIMARY KEY, v TEXT, at DATETIME);
@@ -128,7 +129,16 @@ def test_scd2_merge(anywhere, watermark):
     assert [end for _, end in spans] == [spans[1][0], spans[2][0], None]
 
 
-@pytest.mark.parametrize("pattern", ["incremental_by_watermark", "snapshot_merge"])
+def test_cdc_merge(anywhere):
+    assert start(anywhere, "cdc_merge") == {"read": 3, "inserted": 3}
+    anywhere.sql(CHANGE)
+    assert anywhere.counts() == {"read": 3, "inserted": 1, "updated": 1, "flagged": 1, "deleted": 1}
+    assert anywhere.rows("id", "v") == NOW_IN_SOURCE
+    assert not anywhere.run().committed
+    assert anywhere.log.reported == [(1, 1), (2, 2), (2, 3)]
+
+
+@pytest.mark.parametrize("pattern", ["incremental_by_watermark", "snapshot_merge", "cdc_merge"])
 def test_soft_deletes_are_cleared_when_the_key_comes_back(anywhere, pattern):
     start(anywhere, pattern, deletes="soft")
     anywhere.sql(CHANGE)

@@ -9,14 +9,13 @@ from functools import cached_property
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from loadbook.compare.matching import MOST_KEYS_IN_SCOPE, Difference, Matching, Scan
+from loadbook.compare.matching import Difference, Matching, Scan
 from loadbook.compare.spool import positional
 from loadbook.compare.stamps import text_order
 from loadbook.compare.workspace import Workspace, listed, same
 from loadbook.model.counts import Counts
-from loadbook.model.target import PLACE, Ends, Scope, ended_by
+from loadbook.model.target import Ends, Scope, ended_by
 from loadbook.model.writes import History, Upsert
 
 
@@ -86,12 +85,6 @@ class _Merge:
         kinds = {self.space.schema.field(name).type for name in self.matching.watermark}
         return text_order(self.space) if kinds == {pa.string()} else ""
 
-    def _scope(self, rows: str) -> Scope:
-        if self.space.count(rows) > MOST_KEYS_IN_SCOPE:
-            return Scope()
-        batches = self.space.stream(f"SELECT {listed(self.keys)} FROM {rows}", self.key_schema)
-        return Scope(keys=pa.Table.from_batches(list(batches), self.key_schema))
-
     def _read_held(self) -> None:
         matching = self.matching
         whole = matching.presence is not None
@@ -100,7 +93,7 @@ class _Merge:
         )
         wanted = "" if whole else f"SEMI JOIN fresh f ON {same(self.keys, 's', 'f')}"
         kept = self.space.aliases(dict.fromkeys((*matching.keys, *self.spared_by)))
-        scope = Scope() if whole else self._scope("fresh")
+        scope = Scope() if whole else self.space.scope(matching.keys, "fresh")
         with self.space.feeding(columns, self.scan(columns, scope)):
             self.space.run(f"""
                 CREATE TABLE held AS
@@ -154,7 +147,9 @@ class _Merge:
         if not self.space.count(tied):
             return
         columns = list(dict.fromkeys((*self.matching.compared, *self.ended_by)))
-        with self.space.feeding(columns, self.scan(columns, self._scope(tied))):
+        with self.space.feeding(
+            columns, self.scan(columns, self.space.scope(self.matching.keys, tied))
+        ):
             self.space.run(f"""
                 CREATE TABLE differing AS
                 SELECT n.id FROM scanned h
@@ -199,16 +194,7 @@ class _Merge:
         """
 
     def _ends(self, name: str, rows: str, close: bool) -> Ends:
-        file = self.space.folder / f"{name}.parquet"
-        schema = self.key_schema.append(pa.field(PLACE, pa.int64()))
-        count = 0
-        with pq.ParquetWriter(file, schema) as writer:
-            for batch in self.space.stream(f"FROM ({rows})", schema):
-                writer.write_batch(batch)
-                count += batch.num_rows
-        if not close:
-            return Ends(file, count, self.matching.keys)
-        return Ends(file, count, self.matching.keys, self.ended_by[0], self.matching.closing)
+        return self.space.ends(name, rows, self.matching, close=close)
 
     def _count(self) -> tuple[Counts, int]:
         space = self.space

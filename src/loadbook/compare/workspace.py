@@ -16,11 +16,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from loadbook.compare.duckdb_lock import quieten
+from loadbook.compare.matching import MOST_KEYS_IN_SCOPE, Matching
 from loadbook.compare.shelves import needing_room
 from loadbook.compare.spool import SUFFIX, Pile, alias, spooled
 from loadbook.errors import LoadbookError
 from loadbook.model.cancel import Cancel
 from loadbook.model.rows import closed
+from loadbook.model.target import PLACE, Ends, Scope, ended_by
 
 # Rows that are very wide or long cannot be worked on in little memory, however much is spilled.
 MEMORY_LIMITS = ("192MB", "768MB", "3GB")
@@ -53,8 +55,32 @@ class Workspace:
             columns = [column.cast(field.type) for column, field in zip(batch, schema, strict=True)]
             yield pa.RecordBatch.from_arrays(columns, schema=schema)
 
-    def rows_to_add(self, closing: Mapping[str, datetime | bool]) -> Iterator[pa.RecordBatch]:
-        columns = listed(self.aliases(self.schema.names), "i")
+    def scope(self, keys: Sequence[str], rows: str) -> Scope:
+        """For a scan that is to find the keys of these rows."""
+        if self.count(rows) > MOST_KEYS_IN_SCOPE:
+            return Scope()
+        schema = pa.schema(map(self.schema.field, keys))
+        batches = self.stream(f"SELECT {listed(self.aliases(keys))} FROM {rows}", schema)
+        return Scope(keys=pa.Table.from_batches(list(batches), schema))
+
+    def ends(self, name: str, rows: str, matching: Matching, *, close: bool) -> Ends:
+        """`rows` gives the keys and the place of each held row that is to be closed or removed."""
+        file = self.folder / f"{name}.parquet"
+        schema = pa.schema([*map(self.schema.field, matching.keys), (PLACE, pa.int64())])
+        count = 0
+        with pq.ParquetWriter(file, schema) as writer:
+            for batch in self.stream(f"FROM ({rows})", schema):
+                writer.write_batch(batch)
+                count += batch.num_rows
+        if not close:
+            return Ends(file, count, matching.keys)
+        return Ends(file, count, matching.keys, ended_by(self.schema)[0], matching.closing)
+
+    def rows_to_add(
+        self, closing: Mapping[str, datetime | bool], from_adds: Mapping[str, str] | None = None
+    ) -> Iterator[pa.RecordBatch]:
+        instead = {name: f"a.{column}" for name, column in (from_adds or {}).items()}
+        columns = listed(instead.get(n, f"i.{alias(self.schema, n)}") for n in self.schema.names)
         query = f"SELECT {columns}, a.ended FROM incoming i JOIN adds a ON i.id = a.id"
         for batch in self.stream(query, self.schema.append(pa.field("", pa.bool_()))):
             last = batch.num_columns - 1

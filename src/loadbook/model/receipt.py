@@ -88,6 +88,7 @@ class Receipt:
     glance: Glance | None = None
     backfill: Backfilled | None = None
     position: Position | None = None  # in the source's change log
+    changes: Any = None  # what else a load that applies changes must remember, as JSON
 
     def to_json(self) -> str:
         return json.dumps({"format": FORMAT, **vars(self)}, separators=(",", ":"), default=vars)

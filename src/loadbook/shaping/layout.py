@@ -8,7 +8,17 @@ from loadbook.errors import LoadbookError
 from loadbook.model.receipt import LoadedColumn
 from loadbook.model.rows import INSTANT
 from loadbook.model.source import Column, Description
-from loadbook.model.target import CURRENT, DELETED_AT, LOADED_AT, RUN, VALID_FROM, VALID_TO
+from loadbook.model.target import (
+    CHANGED_AT,
+    CURRENT,
+    DELETED_AT,
+    LOADED_AT,
+    ORDER,
+    RUN,
+    SEQUENCE,
+    VALID_FROM,
+    VALID_TO,
+)
 from loadbook.model.writes import Append, History, Replace, Upsert, Write
 from loadbook.shaping.columns import kept_columns
 from loadbook.shaping.names import target_names
@@ -23,6 +33,9 @@ _OUR_TYPES = {
     VALID_TO: INSTANT,
     CURRENT: pa.bool_(),
     DELETED_AT: INSTANT,
+    CHANGED_AT: INSTANT,
+    SEQUENCE: pa.int64(),
+    ORDER: pa.string(),
 }
 _UNDECIDED = "null"  # only nulls have been seen. It is stored as text until a value comes
 _START_AFRESH = "give the load a new `target_table`, or drop this one so that it is loaded afresh"
@@ -286,10 +299,16 @@ class _Drafter:
             return ()
         return self.load.watermark if isinstance(self.write, Append) else self.load.keys
 
-    def _our_columns(self) -> tuple[str, ...]:
-        if isinstance(self.write, History):
-            return RUN, LOADED_AT, VALID_FROM, VALID_TO, CURRENT
-        return (RUN, LOADED_AT, DELETED_AT) if self.write == Upsert("soft") else (RUN, LOADED_AT)
+    def _our_columns(self) -> list[str]:
+        load, history = self.load, isinstance(self.write, History)
+        wanted = {
+            **dict.fromkeys((VALID_FROM, VALID_TO, CURRENT), history),
+            DELETED_AT: self.write == Upsert("soft"),
+            CHANGED_AT: history and load.follows_log,
+            SEQUENCE: history and load.takes_changes,
+            ORDER: load.change_table is not None,
+        }
+        return [name for name in _OUR_TYPES if wanted.get(name, True)]
 
 
 def _spelling(kind: pa.DataType) -> str:

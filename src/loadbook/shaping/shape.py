@@ -14,7 +14,7 @@ from loadbook.model.counts import Counts
 from loadbook.model.rows import numbered, true_count
 from loadbook.model.source import Chunk, Description
 from loadbook.model.target import FILE, LOADED_AT, RAW, REASON, RUN
-from loadbook.shaping.convert import NULLED, Converted, shown
+from loadbook.shaping.convert import NULLED, Converted, either, shown
 from loadbook.shaping.layout import Layout
 from loadbook.shaping.rules import ColumnRule, Surroundings, rule_for
 from loadbook.shaping.types import type_name
@@ -35,6 +35,7 @@ class Shaped:
     rejected_keys: pa.RecordBatch | None
     counts: Counts
     changed: Counter[tuple[str, str]]  # values per source column and rule
+    passed: pa.Array | None = None  # which of the batch's rows `only` lets through. None: all
 
 
 @dataclass(frozen=True)
@@ -79,8 +80,18 @@ class Shaper:
         """Raise now what the first batch would."""
         _ = self.filters
 
-    def shape(self, chunk: Chunk) -> Shaped:
-        batch, passed = self._filter(chunk.rows)
+    def shape(
+        self,
+        chunk: Chunk,
+        deleted: pa.Array | None = None,
+        unsent: Mapping[str, pa.Array] | None = None,
+    ) -> Shaped:
+        """Of changes, `deleted` rows have only their keys, and `unsent` values are not null."""
+        batch, passed = self._filter(chunk.rows, deleted)
+        unsent = unsent or {}
+        if passed is not None:
+            deleted = None if deleted is None else deleted.filter(passed)
+            unsent = {name: mask.filter(passed) for name, mask in unsent.items()}
         changed = Counter({(name, NULLED): count for name, count in chunk.nulled.items()})
         results: dict[str, Converted] = {}  # of the columns that a rule may have changed
         columns: dict[str, pa.Array] = {}
@@ -92,9 +103,9 @@ class Shaper:
                 values = result.values
             columns[rule.name] = values
         rows = self._stamped(columns, self.layout.schema)
-        flagged = self._flagged(batch)
+        flagged = either(self._flagged(batch), deleted)
 
-        reasons = self._reasons(batch, results, flagged)
+        reasons = self._reasons(batch, results, flagged, unsent)
         rejects = rejected_keys = None
         kept = passed
         if reasons is not None:
@@ -118,7 +129,7 @@ class Shaper:
             filtered=chunk.rows.num_rows - batch.num_rows,
             rejected=0 if rejects is None else rejects.num_rows,
         )
-        return Shaped(rows, kept, flagged, rejects, rejected_keys, counts, +changed)
+        return Shaped(rows, kept, flagged, rejects, rejected_keys, counts, +changed, passed)
 
     def keys(self, chunk: Chunk) -> pa.RecordBatch:
         """The keys that a scan for deletes finds in the source, as the target spells them."""
@@ -137,7 +148,9 @@ class Shaper:
             }
         )
 
-    def _filter(self, batch: pa.RecordBatch) -> tuple[pa.RecordBatch, pa.Array | None]:
+    def _filter(
+        self, batch: pa.RecordBatch, exempt: pa.Array | None = None
+    ) -> tuple[pa.RecordBatch, pa.Array | None]:
         passed = None
         for rule, wanted in self.filters:
             result = rule.clear(batch.column(rule.source), self.around)
@@ -145,6 +158,8 @@ class Shaper:
             if result.misfits is not None:
                 matches = pc.and_not(matches, result.misfits)
             passed = matches if passed is None else pc.and_(passed, matches)
+        if passed is not None:
+            passed = either(passed, exempt)
         return (batch if passed is None else batch.filter(passed)), passed
 
     def _unpadded(self, rule: ColumnRule, values: pa.Array) -> pa.Array:
@@ -180,7 +195,11 @@ class Shaper:
         return any(c.name == source and c.type == pa.string() for c in self.table.columns)
 
     def _reasons(
-        self, batch: pa.RecordBatch, results: dict[str, Converted], flagged: pa.Array | None
+        self,
+        batch: pa.RecordBatch,
+        results: dict[str, Converted],
+        flagged: pa.Array | None,
+        unsent: Mapping[str, pa.Array],
     ) -> pa.Array | None:
         """Why each row is rejected, or null. None if no row is."""
         reasons = [
@@ -204,7 +223,8 @@ class Shaper:
                 reason = f"The key {name!r} is null"
             else:
                 reason = f"{name!r} is null, against `expect.not_null`"
-                missing = missing if flagged is None else pc.and_not(missing, flagged)
+                excused = either(flagged, unsent.get(name))
+                missing = missing if excused is None else pc.and_not(missing, excused)
             if true_count(missing):
                 reasons.append(pc.if_else(missing, reason, pa.scalar(None, pa.string())))
         return pc.coalesce(*reasons) if reasons else None

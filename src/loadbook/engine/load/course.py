@@ -55,6 +55,8 @@ class Start:
             return "the load was reset"
         if receipt.fingerprint != self.fingerprint:
             return "its source, pattern, keys, watermark or column rules have changed"
+        if self.load.follows_log and receipt.position is None:
+            return "it has no position in the change log"
         return None
 
     @property
@@ -155,6 +157,8 @@ def set_course(start: Start, table: Description) -> Course:
         elif start.watermark:
             mark = cursor.mark(start.watermark)
         since = since_after(load, cursor, mark)
+    if load.follows_log:
+        starts_over = start.starts_over or ("its columns have changed" if layout.rewrite else None)
     return Course(
         load=load,
         table=table,

@@ -24,6 +24,9 @@ def fingerprint(load: Load, connection: Connection, write: Write, around: Surrou
         **{name: sorted(getattr(load, name)) for name in _ANY_ORDER},
         "write": None if isinstance(write, Replace) else type(write).__name__,
         "flag_ignored": bool(load.deleted_flag) and load.deletes == "ignore",
+        "changes": load.change_table and load.change_table.model_dump(exclude_defaults=True),
+        # What a log has passed over is never read again, so these decide what the target has.
+        "log": load.follows_log and [load.deletes == "ignore", load.on_drift == "ignore"],
         "mask_key": around.mask_key and around.mask_key_digest,
     }
     text = json.dumps({name: fact for name, fact in facts.items() if fact}, sort_keys=True)

@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 from decimal import Decimal
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
@@ -22,6 +22,8 @@ from loadbook.model.counts import Counts
 from loadbook.model.receipt import Glance, Receipt
 from loadbook.model.source import Bound, Chunk, Description, Reading, Request, Source
 from loadbook.spec.jobs import Job, Load
+
+Item = TypeVar("Item")
 
 # A table that did change is asked twice, which must cost little even with no index.
 SMALL_TABLE_ROWS = 100_000
@@ -39,7 +41,7 @@ _BOUNDS: dict[str, Any] = {
 
 def may_glance(load: Load) -> bool:
     """A digest of values that are to be masked would let them be guessed."""
-    return bool(load.table and load.watermark and not load.mask)
+    return bool(load.table and load.watermark and not (load.mask or load.takes_changes))
 
 
 def unchanged(
@@ -118,7 +120,7 @@ class Witness:
         """The source is its owner's to close."""
 
     def _remembering(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
-        with closing(_closable(chunks)) as each:
+        with closing(closable(chunks)) as each:
             for chunk in each:
                 self._bytes += chunk.rows.get_total_buffer_size()
                 if self._bytes > _MOST_BYTES or chunk.unreadable or any(chunk.nulled.values()):
@@ -154,7 +156,7 @@ def request_for(load: Load, columns: tuple[str, ...]) -> Request:
     return Request(columns, frozenset(name for name in columns if load.cast.get(name) == "string"))
 
 
-def _closable(chunks: Iterator[Chunk]) -> Generator[Chunk]:
+def closable(chunks: Iterator[Item]) -> Generator[Item]:
     """Closing it ends the source's query, if the source has a way."""
     yield from chunks
 

@@ -38,7 +38,7 @@ class TableIntake:
     def rows(self) -> Iterator[tuple[Course | None, Delivery]]:
         load = self.start.load
         course = set_course(self.start, self.source.describe(load))
-        request = self._request(columns_to_read(load, course.table, course.layout.sources))
+        request = self.request(course)
         if course.by_watermark:
             # Rows behind the watermark may have values in a new column.
             filled = course.layout.new if course.merges and course.mark else ()
@@ -56,8 +56,13 @@ class TableIntake:
         with self.source.plan(load, course.table, request, self.opening.cancel) as reading:
             yield Delivery(course.table, reading)
 
+    def request(self, course: Course) -> Request:
+        return self._request(columns_to_read(course.load, course.table, course.layout.sources))
+
     def _request(self, columns: tuple[str, ...]) -> Request:
-        return replace(request_for(self.start.load, columns), readers=READERS)
+        spread = self.opening.spread
+        readers = max(READERS, spread.readers if spread else 0)
+        return replace(request_for(self.start.load, columns), readers=readers)
 
 
 @dataclass(frozen=True)

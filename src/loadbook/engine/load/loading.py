@@ -2,10 +2,11 @@
 
 import json
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from operator import attrgetter
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -19,14 +20,17 @@ from loadbook.engine.load.intake import Intake
 from loadbook.engine.load.ports import Ports
 from loadbook.engine.load.reading import Read, Reader
 from loadbook.engine.load.replaced import ends_of_files
+from loadbook.importing import IMPORTING
 from loadbook.model.attempt import Attempt, Outcome, Supervisor
 from loadbook.model.counts import Counts
 from loadbook.model.feed import Delivery
 from loadbook.model.receipt import Glance, Receipt, Watermark
+from loadbook.model.resuming import FEWEST_SLICES
 from loadbook.model.target import (
     CURRENT,
     LOADED_AT,
     RUN,
+    SEQUENCE,
     VALID_FROM,
     Change,
     Opening,
@@ -38,11 +42,14 @@ from loadbook.model.writes import Append, Replace
 from loadbook.shaping.rewrite import rewritten
 from loadbook.shaping.shape import Shaper
 
+if TYPE_CHECKING:
+    from loadbook.engine.load.resuming import Keeping
+
 _WORTH_A_COMMIT = 10_000  # unchanged rows that a higher watermark would save reading again
 
 
 @dataclass(frozen=True)
-class _Planned:
+class Planned:
     change: Change
     counts: Counts
     live_change: int
@@ -59,6 +66,8 @@ class Loading:
     attempt: Attempt
     ports: Ports
     supervisor: Supervisor
+    resumes: bool = False  # a big read keeps its slices for the next attempt, and uses kept ones
+    _keeping: "Keeping | None" = field(default=None, init=False)
 
     def read(self) -> Read:
         course = self.course
@@ -71,7 +80,14 @@ class Loading:
                 "info", "There were no rows to adopt, so `carried_watermark` is not used."
             )
         compares = self._compares or course.pools_files or bool(course.layout.rewrite)
-        return self._reader.rows(self.delivery, self.table, compares=compares)
+        if self.resumes and len(self.delivery.reading.slices) >= FEWEST_SLICES:
+            with IMPORTING:
+                from loadbook.engine.load.resuming import keeping_for
+            if keeping := keeping_for(self, compares=compares):
+                self._keeping, self.now = keeping, keeping.began
+        return self._reader.rows(
+            self.delivery, self.table, compares=compares, keeping=self._keeping
+        )
 
     def write(self, read: Read) -> Outcome:
         table = self.table
@@ -84,13 +100,16 @@ class Loading:
         assert counts.adds_up, counts
 
         after = planned.live_change + (0 if change.replace else before) - removed
-        self._check_size(read, before, after)
+        with self._keeping.judging() if self._keeping else nullcontext():
+            self._check_size(read, before, after)
         receipt = self._receipt(read, counts, after, planned.repeats)
         with self._keeping_rejects(read, receipt):
             commits = self._worth_committing(change, receipt)
             if commits:
                 receipt = replace(receipt, glance=self._glance(read, receipt))
                 table.commit(change, receipt, self._recheck)
+        if self._keeping:
+            self._keeping.end(committed=commits)
         watermark_to = receipt.watermark if commits else watermark_from
         return Outcome(counts, watermark_from, watermark_to, commits, presence is not None)
 
@@ -126,6 +145,8 @@ class Loading:
     def shaper(self) -> Shaper:
         course = self.course
         stamps = {RUN: self.attempt.run, LOADED_AT: self.now, VALID_FROM: self.now, CURRENT: True}
+        if course.load.takes_changes:
+            stamps[SEQUENCE] = 1
         return Shaper(
             course.load, course.table, course.layout, course.around, stamps, course.uses_flag
         )
@@ -178,17 +199,17 @@ class Loading:
             keys, again, pa.table(self.shaper.as_stored(pa.concat_batches(spared.to_batches())))
         )
 
-    def _plan(self, read: Read, presence: Presence | None) -> _Planned:
+    def _plan(self, read: Read, presence: Presence | None) -> Planned:
         course, schema = self.course, self.course.layout.schema
         receipt = self.table.receipt
         if read.staged_directly:
             change = Change(schema, read.all(lambda s: s.staged), isinstance(course.write, Replace))
-            return _Planned(change, Counts(inserted=read.kept), read.kept)
+            return Planned(change, Counts(inserted=read.kept), read.kept)
         if course.layout.rewrite:
             self._rewrite_held_rows()
         elif receipt and presence is None and self._is_only_the_boundary(read, receipt):
             counts = Counts(unchanged=read.kept - read.flagged, flagged=read.flagged)
-            return _Planned(Change(schema), counts, 0, receipt.repeats)
+            return Planned(Change(schema), counts, 0, receipt.repeats)
 
         # DuckDB is imported only when there is something to compare.
         from loadbook.engine.load.writing import EarlierTry, Writer
@@ -203,7 +224,7 @@ class Loading:
             course, self.table, read, self.now, opening.scratch, opening.cancel, self._corrected
         )
         change, found, repeats = writer.change(presence, earlier)
-        return _Planned(change, found.counts, found.live_change, repeats)
+        return Planned(change, found.counts, found.live_change, repeats)
 
     def _is_only_the_boundary(self, read: Read, receipt: Receipt) -> bool:
         if self._corrected or not self.course.mark or self.course.layout.columns != receipt.columns:
@@ -305,7 +326,7 @@ class Loading:
             return True
         if change.schema != self.table.schema:
             return True
-        facts = attrgetter("fingerprint", "columns", "repeats", "memory")
+        facts = attrgetter("fingerprint", "columns", "repeats", "memory", "changes")
         if facts(new) != facts(old):
             return True
         counts = new.counts

@@ -134,7 +134,7 @@ class Writer:
                 pile.rows >= (receipt.live_rows if receipt else 0) * _SHARE_FOR_WHOLE_ROWS
             )
             judge = Judge(schema, matching, write, by_value)
-            return ranged.merged(judge, pile, self._scan, self.scratch, self.cancel)
+            return ranged.merged(judge, pile, self.scan, self.scratch, self.cancel)
         return nullcontext()
 
     def _in_duckdb(
@@ -153,7 +153,7 @@ class Writer:
             shared = drop_shared(space, columns) if course.pools_files else 0
             if isinstance(write, Upsert | History):
                 told = replace(matching, versions_in_source=has_versions)
-                found = merge(space, told, write, self._scan)
+                found = merge(space, told, write, self.scan)
             elif self._counts_rows(earlier):
                 complete = self._complete(columns)
                 sure = [name for name in columns if name in complete]
@@ -185,13 +185,13 @@ class Writer:
 
     def _staying(self, columns: Sequence[str], scope: Scope) -> Iterator[pa.RecordBatch]:
         if not self.corrected:
-            yield from self._scan(columns, scope)
+            yield from self.scan(columns, scope)
             return
-        for batch in self._scan((*columns, FILE), scope):
+        for batch in self.scan((*columns, FILE), scope):
             going = pc.is_in(batch.column(FILE), pa.array(self.corrected, pa.string()))
             yield batch.filter(pc.invert(going)).select([*columns, PLACE])
 
-    def _scan(self, columns: Sequence[str], scope: Scope) -> Iterator[pa.RecordBatch]:
+    def scan(self, columns: Sequence[str], scope: Scope) -> Iterator[pa.RecordBatch]:
         return scan_as(self.table, self.course.layout.schema, columns, scope)
 
     def _window(self, matching: Matching) -> Scope:
@@ -207,7 +207,7 @@ class Writer:
 
     def _rows_of(self, earlier: EarlierTry, columns: tuple[str, ...]) -> Iterator[pa.RecordBatch]:
         since = pa.scalar(earlier.since, self.course.layout.schema.field(LOADED_AT).type)
-        for batch in self._scan((*columns, LOADED_AT, RUN), Scope(since=(LOADED_AT, since))):
+        for batch in self.scan((*columns, LOADED_AT, RUN), Scope(since=(LOADED_AT, since))):
             ours = pc.greater_equal(batch.column(LOADED_AT), since)
             if earlier.run is not None:
                 ours = pc.and_(ours, pc.equal(batch.column(RUN), earlier.run))

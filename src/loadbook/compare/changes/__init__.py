@@ -1,0 +1,1 @@
+"""Work out in DuckDB what a series of changes does to a target."""
