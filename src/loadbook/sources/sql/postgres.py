@@ -13,6 +13,7 @@ from loadbook.sources.sql import postgres_catalog, postgres_types, split
 from loadbook.sources.sql.dialect import Dialect, Fault, Now, Session
 from loadbook.sources.sql.names import Name
 from loadbook.sources.sql.postgres_catalog import text
+from loadbook.sources.sql.postgres_proof import PostgresProver
 from loadbook.sources.sql.postgres_session import (
     APPLICATION,
     CONNECT_DEFAULTS,
@@ -44,6 +45,7 @@ AND application_name IS DISTINCT FROM '{APPLICATION}'"""
 
 class Postgres(Dialect):
     types = postgres_types.TYPES
+    prover = PostgresProver()
 
     def __init__(self, connection: PostgresConnection, access: Access) -> None:
         self._connection = connection

@@ -4,7 +4,7 @@ import re
 import threading
 from collections import Counter
 from collections.abc import Generator, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from datetime import timedelta, timezone, tzinfo
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -100,12 +100,17 @@ class PostgresSession:
         return list(zip(*(column.to_pylist() for column in columns), strict=True))
 
     def chunks(self, query: Query) -> Generator[Chunk, None, None]:
-        with self._statement(query.sql) as statement:
+        with closing(self.batches(query.sql)) as batches:
+            for batch in batches:
+                yield finish(batch, query)
+
+    def batches(self, sql: str) -> Generator[pa.RecordBatch, None, None]:
+        with self._statement(sql) as statement:
             statement.set_options(**{_OPTION.BATCH_SIZE_HINT_BYTES.value: str(CHUNK_BYTES)})
             with _reader(statement) as reader:
                 for batch in reader:
                     if len(batch):
-                        yield finish(batch, query)
+                        yield batch
 
     def interrupt(self) -> None:
         with self._lock:

@@ -57,8 +57,8 @@ TYPES = TypeTable(
 
 # Arrow's timestamps end in this year. Its first day stands in for all that they cannot hold.
 _BEYOND = "'294247-01-01'"
-_BEYOND_DAYS = 106_751_982
-_MICROSECONDS_A_DAY = 86_400_000_000
+BEYOND_DAYS = 106_751_982
+MICROSECONDS_A_DAY = 86_400_000_000
 _SIZE = re.compile(r"\((\d+),(-?\d+)\)")
 # For other types a cast to text may differ from their own spelling: char(n) loses its padding.
 _CASTS_FAITHFULLY = re.compile(r"text|character varying(\(\d+\))?|uuid|jsonb?|numeric(\(.*\))?")
@@ -92,10 +92,11 @@ def select(value: str, column: Column, as_text: bool) -> str:
         return f"CASE WHEN {beyond} THEN {_BEYOND} ELSE {value} END"
     if not pa.types.is_list(kind):
         return value
+    # A slice is numbered from 1. The driver refuses most other lower bounds.
     if kind.value_type == TEXT or pa.types.is_decimal(kind.value_type):
-        return f"{value}::text::text[]"
+        return f"({value}::text::text[])[:]"
     # Without the size, which would round; the cast sheds the elements' domain.
-    value = f"{value}::{re.sub(r'[(][0-9]+[)]', '', column.source_type)}"
+    value = f"({value}::{re.sub(r'[(][0-9]+[)]', '', column.source_type)})[:]"
     if is_time(kind.value_type):
         for endless in ("'infinity'", "'-infinity'"):
             value = f"array_replace({value}, {endless}, {_BEYOND})"
@@ -119,7 +120,7 @@ def finish(batch: pa.RecordBatch, query: Query) -> Chunk:
     for array, column in zip(batch.columns, query.columns, strict=False):
         count = 0
         if array.type != TEXT:
-            array, count = _finished(array, column.type)
+            array, count = finished(array, column.type)
             if array.type != column.type:
                 raise PassingError(
                     f"Column {column.name!r} of {query.table!r} changed its type during the load. "
@@ -131,9 +132,9 @@ def finish(batch: pa.RecordBatch, query: Query) -> Chunk:
     return Chunk(pa.RecordBatch.from_arrays(arrays, [c.name for c in query.columns]), nulled)
 
 
-def _finished(array: pa.Array, kind: pa.DataType) -> tuple[pa.Array, int]:
+def finished(array: pa.Array, kind: pa.DataType) -> tuple[pa.Array, int]:
     if pa.types.is_list(kind) and pa.types.is_list(array.type):
-        values, count = _finished(array.values, kind.value_type)
+        values, count = finished(array.values, kind.value_type)
         return pa.ListArray.from_arrays(array.offsets, values, mask=array.is_null()), count
     if pa.types.is_decimal(kind) and array.type == TEXT:
         array, count = _without(array, pc.equal(array, "NaN"))
@@ -141,7 +142,7 @@ def _finished(array: pa.Array, kind: pa.DataType) -> tuple[pa.Array, int]:
     if array.type == pa.uuid() and kind == TEXT:
         return _spelled_uuids(array.storage), 0
     if is_time(kind) and array.type == kind:
-        first = _BEYOND_DAYS * (_MICROSECONDS_A_DAY if pa.types.is_timestamp(kind) else 1)
+        first = BEYOND_DAYS * (MICROSECONDS_A_DAY if pa.types.is_timestamp(kind) else 1)
         numbers = array.view(pa.int64() if pa.types.is_timestamp(kind) else pa.int32())
         return _without(array, pc.greater_equal(numbers, pa.scalar(first, numbers.type)))
     return array, 0

@@ -1,0 +1,1 @@
+"""PostgreSQL's change log, read through the built-in pgoutput plug-in."""

@@ -1,0 +1,166 @@
+"""What stands in the way of following a server or a table, each with the SQL that fixes it."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+from loadbook.sources.changes.postgres import slot
+from loadbook.sources.changes.postgres.catalog import Part, Table
+from loadbook.sources.changes.postgres.server import State
+
+_OPERATIONS = ("insert", "update", "delete", "truncate")
+_KINDS = {"v": "a view", "m": "a materialized view", "f": "a foreign table"}
+_INSTEAD = "Use pattern: snapshot_merge."
+
+
+def create_publication(state: State, name: str) -> str:
+    options = " WITH (publish_generated_columns = stored)" if state.version >= 180000 else ""
+    return f"CREATE PUBLICATION {name}{options}"
+
+
+def add_table(name: str, table: Table) -> str:
+    return f"ALTER PUBLICATION {name} ADD TABLE ONLY {table.sql}"
+
+
+def server_faults(state: State, name: str) -> Iterator[str]:
+    if state.standby:
+        yield "The server is a standby. Point the connection at the primary to follow its log."
+        return
+    if state.wal_level != "logical":
+        yield (
+            f"The server's wal_level is {state.wal_level}, so its log cannot be followed. Run this "
+            "and restart the server: ALTER SYSTEM SET wal_level = logical;"
+        )
+    if not state.replicates:
+        yield (
+            f"User {state.user} may not read the log. Have a superuser run: ALTER ROLE "
+            f"{state.user} REPLICATION; (on Amazon RDS: GRANT rds_replication TO {state.user};)"
+        )
+    if not state.slot and state.used_slots >= state.most_slots:
+        yield slot.no_room(state)
+    if state.slot and state.slot["plugin"] != "pgoutput":
+        yield (
+            f"The slot {state.slot_name!r} does not use pgoutput. If nothing else needs it, run: "
+            f"SELECT pg_drop_replication_slot('{state.slot_name}');"
+        )
+    if not state.publication and not state.creates:
+        yield (
+            f"User {state.user} may not create the publication. Have the database's owner run: "
+            f"{create_publication(state, name)}; or: GRANT CREATE ON DATABASE {state.database} TO "
+            f"{state.user};"
+        )
+    if state.publication and not all(state.publication[f"pub{one}"] for one in _OPERATIONS):
+        yield (
+            f"The publication {name!r} leaves out some kinds of change. Run: ALTER PUBLICATION "
+            f"{name} SET (publish = '{', '.join(_OPERATIONS)}');"
+        )
+
+
+def table_faults(
+    state: State, name: str, table: Table, keys: Sequence[str], columns: Collection[str]
+) -> Iterator[str]:
+    if unfit := _unfit(state, table):
+        yield unfit
+        return
+    for part in table.leaves:
+        if not part.logged:
+            yield (
+                f"{part.sql} is unlogged, so its changes are not in the log. Run this, which "
+                f"rewrites and locks it: ALTER TABLE {part.sql} SET LOGGED;"
+            )
+    yield from _identity_faults(table, keys)
+    yield from _generated_faults(state, name, table, columns)
+    if table.secured:
+        yield (
+            f"Row-level security hides rows of {table.sql} from a snapshot, but not from the log. "
+            f"Have a superuser run: ALTER ROLE {state.user} BYPASSRLS;"
+        )
+    if table.narrowed:
+        yield (
+            f"The publication has a row filter or a column list for {table.sql}, so the log would "
+            f"lack changes. Use `only` or `columns` in the load, and run: ALTER PUBLICATION {name} "
+            f"DROP TABLE {table.sql}; {add_table(name, table)};"
+        )
+    if table.family != table.oid and (state.publication or {}).get("pubviaroot"):
+        yield (
+            f"The publication may name the changes of the partition {table.sql} after its parent. "
+            f"Run: ALTER PUBLICATION {name} SET (publish_via_partition_root = false);"
+        )
+
+
+def cannot_publish(state: State, name: str, table: Table) -> str | None:
+    """To be asked only of a table with no faults, since the SQL would break its writes."""
+    if table.published or (table.ours and (state.publication or {"ours": True})["ours"]):
+        return None
+    return (
+        f"Only the owner of both {table.sql} and the publication can publish it, and user "
+        f"{state.user} is not. Have that owner or a superuser run: {add_table(name, table)};"
+    )
+
+
+def _unfit(state: State, table: Table) -> str | None:
+    for part in table.parts:
+        if part.kind in _KINDS:
+            return f"{part.sql} is {_KINDS[part.kind]}, whose rows are not in the log. {_INSTEAD}"
+    if table.inherited:
+        return (
+            f"Other tables inherit from {table.sql}, and no key covers them all. Load each of "
+            f"them by itself. For the parent: {_INSTEAD}"
+        )
+    if table.kind == "p" and state.version < 130000:
+        return f"{table.sql} is partitioned, which needs PostgreSQL 13. Load each partition."
+    if table.kind == "p" and not table.published and not any(i.primary for i in table.indexes):
+        return (
+            f"{table.sql} is partitioned and has no primary key. Once it was published, UPDATE and "
+            f"DELETE would fail on each new partition. Give it a primary key. Or: {_INSTEAD}"
+        )
+    return None
+
+
+def _identity_faults(table: Table, keys: Sequence[str]) -> Iterator[str]:
+    lacking = [p for p in table.leaves if not p.full and not set(keys) <= set(p.identity or ())]
+    if not lacking:
+        return
+    fixes = " ".join(_identity_fix(table, part, keys) for part in lacking)
+    if identity := lacking[0].identity:
+        yield (
+            f"The log names a deleted row of {table.sql} by {', '.join(identity)}, but the load's "
+            f"keys are {', '.join(keys)}. Write keys: [{', '.join(identity)}], or run: {fixes}"
+        )
+    else:
+        yield (
+            f"{table.sql} has no replica identity: publishing it makes UPDATE and DELETE on it "
+            f"fail. Run this, which locks it for a moment: {fixes}"
+        )
+
+
+def _identity_fix(table: Table, part: Part, keys: Sequence[str]) -> str:
+    fitting = [i for i in table.indexes if i.required and set(i.columns) == set(keys)]
+    if any(index.primary for index in fitting):
+        how = "DEFAULT"
+    else:
+        how = f"USING INDEX {fitting[0].sql}" if fitting and part.oid == table.oid else "FULL"
+    return f"ALTER TABLE {part.sql} REPLICA IDENTITY {how};"
+
+
+def _generated_faults(
+    state: State, name: str, table: Table, columns: Collection[str]
+) -> Iterator[str]:
+    modern = state.version >= 180000
+    sends_stored = modern and (state.publication or {"pubgencols": "s"})["pubgencols"] == "s"
+    unsent = [c for c in table.columns if c.generated and not (sends_stored and c.generated == "s")]
+    if wanted := [column for column in unsent if column.name in columns]:
+        names = ", ".join(column.name for column in wanted)
+        other = ""
+        if modern and all(column.generated == "s" for column in wanted):
+            other = f" Or run: ALTER PUBLICATION {name} SET (publish_generated_columns = stored);"
+        yield (
+            f"The log leaves out the generated columns of {table.sql}. Write drop: [{names}], and "
+            f"compute them from the others.{other}"
+        )
+    for column in unsent if modern else ():
+        if any(part.full or column.name in (part.identity or ()) for part in table.leaves):
+            yield (
+                f"The replica identity of {table.sql} includes the generated column "
+                f"{column.name!r}: publishing it makes UPDATE and DELETE on it fail. Give it a "
+                f"primary key of other columns, and run: ALTER TABLE {table.sql} REPLICA IDENTITY "
+                "DEFAULT;"
+            )

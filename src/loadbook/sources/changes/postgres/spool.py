@@ -1,0 +1,105 @@
+"""Sort one pass's messages by table into a file, each with the facts of its transaction."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from loadbook.sources.changes.postgres import messages as wire
+from loadbook.sources.changes.postgres.messages import Messages, equals
+from loadbook.sources.sql.rows import CHUNK_BYTES
+
+_YEAR_2000 = 946_684_800_000_000  # from which PostgreSQL counts its microseconds
+_ABOUT_ONE_TABLE = pa.array([wire.INSERT, wire.UPDATE, wire.DELETE, wire.RELATION], pa.uint8())
+_OF_BEGIN = {"commit": (1, 8), "time": (9, 8), "xid": (17, 4)}
+_SCHEMA = pa.schema(
+    [*((name, pa.int64()) for name in (*_OF_BEGIN, "table")), ("data", pa.binary())]
+)
+
+
+class Spool:
+    """A family is a table with all its partitions, whose changes must stay in one order."""
+
+    def __init__(self, path: Path, families: Mapping[int, int], since: int, end: int) -> None:
+        self._path = path
+        self._families = families
+        self._since, self._end = since, end
+        self._tables = pa.array(list(families), pa.int64())
+        self._their_families = pa.array(list(families.values()), pa.int64())
+        self._pieces: dict[int, list[tuple[int, int]]] = defaultdict(list)  # offset and size
+        self._last_change: dict[int, int] = {}
+        self._open = dict.fromkeys(_OF_BEGIN, 0)  # the transaction that a batch ended in
+        self.first_since_restart: int | None = None  # the place of that commit
+
+    def fill(self, batches: Iterable[pa.BinaryArray], restarted: int) -> None:
+        with pa.OSFile(str(self._path), "wb") as file:
+            for data in batches:
+                for family, rows in self._by_family(self._labelled(data, restarted)):
+                    piece = rows.serialize()
+                    self._pieces[family].append((file.tell(), piece.size))
+                    self._last_change[family] = rows["commit"][-1].as_py()
+                    file.write(piece)
+
+    def has_changes(self, family: int, after: int) -> bool:
+        return self._last_change.get(family, -1) >= after
+
+    def batches(self, family: int) -> Iterator[pa.RecordBatch]:
+        held: list[pa.RecordBatch] = []
+        weight = 0
+        with pa.OSFile(str(self._path)) as file:  # mapped, it would count as the process's memory
+            for offset, size in self._pieces.get(family, ()):
+                if held and weight + size > CHUNK_BYTES:
+                    yield pa.concat_batches(held)
+                    held, weight = [], 0
+                file.seek(offset)
+                held.append(pa.ipc.read_record_batch(file.read_buffer(size), _SCHEMA))
+                weight += size
+        if held:
+            yield pa.concat_batches(held)
+
+    def _labelled(self, data: pa.BinaryArray, restarted: int) -> pa.RecordBatch:
+        messages = Messages(data)
+        begins = equals(messages.kinds, wire.BEGIN)
+        places = messages.starts.filter(begins)
+        begun = {name: messages.number(places, *field) for name, field in _OF_BEGIN.items()}
+        begun["time"] = pc.add(begun["time"], _YEAR_2000)
+        if self.first_since_restart is None:
+            later = begun["commit"].filter(pc.greater(begun["time"], restarted))
+            self.first_since_restart = pc.min(later).as_py()
+        transaction = pc.cumulative_sum(begins.cast(pa.int32()))
+        columns = []
+        for name, values in begun.items():
+            values = pa.concat_arrays([pa.array([self._open[name]], pa.int64()), values])
+            self._open[name] = values[-1].as_py()
+            columns.append(values.take(transaction))
+        tables = messages.number(messages.starts, 1, 4)  # no message is shorter than that
+        rows = pa.record_batch([*columns, tables, data], schema=_SCHEMA)
+        wanted = pc.and_(
+            pc.greater_equal(rows["commit"], self._since), pc.less(rows["commit"], self._end)
+        )
+        # A table is described only once, perhaps in a transaction that is no longer needed.
+        kept = pc.or_(wanted, equals(messages.kinds, wire.RELATION))
+        kept = pc.and_(kept, pc.is_in(messages.kinds, _ABOUT_ONE_TABLE))
+        parts, start = [], 0
+        emptying = pc.and_(wanted, equals(messages.kinds, wire.TRUNCATE))
+        for place in pc.indices_nonzero(emptying).to_pylist():
+            parts.append(rows[start:place].filter(kept[start:place]))
+            (row,) = rows[place : place + 1].to_pylist()
+            each = [row | {"table": table} for table in wire.truncated(row["data"])]
+            parts.append(pa.RecordBatch.from_pylist(each, _SCHEMA))
+            start = place + 1
+        rest = rows[start:].filter(kept[start:])
+        return pa.concat_batches([*parts, rest]) if parts else rest
+
+    def _by_family(self, rows: pa.RecordBatch) -> Iterator[tuple[int, pa.RecordBatch]]:
+        families = self._their_families.take(pc.index_in(rows["table"], self._tables))
+        if len(families.unique()) > 1:
+            order = pc.sort_indices(families)  # which is stable
+            rows, families = rows.take(order), families.take(order)
+        runs, start = pc.run_end_encode(families), 0
+        for family, end in zip(runs.values.to_pylist(), runs.run_ends.to_pylist(), strict=True):
+            if family is not None:
+                yield family, rows[start:end]
+            start = end
