@@ -12,8 +12,7 @@ from contextlib import contextmanager
 
 import pyarrow as pa
 
-from loadbook.model.source import Chunk, Column, Description, Reading
-from loadbook.model.writes import Decision, Pattern, Upsert
+from loadbook.plugins import Chunk, Column, Decision, Description, Pattern, Reading, Upsert
 
 SCHEMA = pa.schema({"id": pa.int64(), "v": pa.string(), "version": pa.int64()})
 
