@@ -99,7 +99,8 @@ class Catalog:
         its = (change.section == section) & (change.name == name) & change.spec.is_not(None)
         query = select(func.max(change.version)).where(self._scope.owns(catalog_changes), its)
         with self._database.read() as db:
-            return db.scalar(query)
+            version: int | None = db.scalar(query)
+        return version
 
     def read(self, version: int) -> Specs:
         """One version's specs. Raises CatalogEdited only if that version's own record was,

@@ -192,16 +192,18 @@ class Positions(LogRecord):
         """Keep the log from `through`. `stored` is the receipt's position that is good so far."""
         with self.database.write() as db:
             calls.asked_to_stop(db, self.call.id)  # or a stalled call might undo its successor
-            self._put(db, load, **_values(stored, through), as_of=as_of, joining=None)
+            if not self._put(db, load, **_values(stored, through), as_of=as_of, joining=None):
+                self._row(db, [load])
 
-    def recover(self, found: Sequence[tuple[Load, Position]]) -> None:
+    def recover(self, found: Sequence[tuple[Load, Position, datetime]]) -> None:
         """From receipts, for loads that still have no position here."""
         with self.database.write() as db:
-            known = places(db, self.scope, [load for load, _ in found])
-            self._row(db, [load for load, _ in found])
-            for load, stored in found:
+            loads = [load for load, _, _ in found]
+            known = places(db, self.scope, loads)
+            self._row(db, loads)
+            for load, stored, as_of in found:
                 if load.name not in known or known[load.name].position is None:
-                    self._put(db, load, **_values(stored, stored))
+                    self._put(db, load, **_values(stored, stored), as_of=as_of)
 
     def forget(self, load: Load, unless_moved_from: Place) -> None:
         with self.database.write() as db:
@@ -248,14 +250,17 @@ class Positions(LogRecord):
     def _its(self, load: Load) -> ColumnElement[bool]:
         return _of(self.scope, load.target, load.lands_in)
 
-    def _put(self, db: Connection, load: Load, **values: object) -> None:
+    def _put(self, db: Connection, load: Load, **values: object) -> bool:
+        """False if it had no row."""
         reads = {"connection": load.source, "source_table": source_table(load)}
         same = (change_positions.c[name] == value for name, value in reads.items())
         update = change_positions.update().where(self._its(load), *same)
-        if not db.execute(update.values(values)).rowcount:
-            db.execute(change_positions.delete().where(self._its(load)))
-            key = {**self.scope.values, "target": load.target, "target_table": load.lands_in}
-            db.execute(change_positions.insert().values(**key, **reads, **values))
+        if db.execute(update.values(values)).rowcount:
+            return True
+        db.execute(change_positions.delete().where(self._its(load)))
+        key = {**self.scope.values, "target": load.target, "target_table": load.lands_in}
+        db.execute(change_positions.insert().values(**key, **reads, **values))
+        return False
 
 
 def _of(scope: Scope, target: str, table: str) -> ColumnElement[bool]:

@@ -115,13 +115,13 @@ def _of_runs(db: Connection, scope: Scope, lost: Mapping[str, str]) -> Iterator[
 
 
 def _of_log(log: LogStatus) -> Iterator[Sample]:
-    its = {"connection": log.connection}
+    its, seen = {"connection": log.connection}, log.looked_at.timestamp() if log.looked_at else None
     yield "change_log_lag_seconds", its, log.lag_seconds
     yield "change_log_held_bytes", its, log.held_bytes
     yield "change_log_held_by", {**its, "job_name": log.held_by}, 1 if log.held_by else None
     yield "change_log_lost", its, int(bool(log.lost))
     yield "change_log_loads", its, log.loads
-    yield "change_log_seen_timestamp_seconds", its, log.looked_at and log.looked_at.timestamp()
+    yield "change_log_seen_timestamp_seconds", its, seen
 
 
 def _exposition(samples: Iterable[Sample], scope: Scope) -> str:

@@ -97,10 +97,10 @@ class Follower:
         cancel: Cancel,
     ) -> Tail:
         place = self._patiently(partial(self._positions.of, load))
-        start = place and place.carries(after)
+        start = place.carries(after) if place else None
         if start is None:  # as after a kill, a rollback, or the loss of the control database
-            start = after
-            self._patiently(partial(self._positions.keep, load, after, after, None))
+            start, as_of = after, place.as_of if place and place.as_of else datetime.now(UTC)
+            self._patiently(partial(self._positions.keep, load, after, after, as_of))
         with self._noting_a_gap(load):
             with holding(self._lock, cancel):
                 shared = self._made_for(load, start) or self._read(load, start, supervisor, cancel)

@@ -4,6 +4,7 @@ import tempfile
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
 
 from loadbook.control.scope import Scope
@@ -17,7 +18,7 @@ from loadbook.spec.jobs import Load
 
 @dataclass
 class Receipts:
-    found: list[tuple[Load, Position]] = field(default_factory=list)
+    found: list[tuple[Load, Position, datetime]] = field(default_factory=list)  # and about when
     unknown: dict[str, str] = field(default_factory=dict)  # by job, why it could not be read
 
 
@@ -33,7 +34,7 @@ def read_receipts(
             if load.target not in down and (
                 position := _position(connections, scope, load, cancel)
             ):
-                receipts.found.append((load, position))
+                receipts.found.append((load, *position))
         except PassingError as error:  # each of its other tables would take as long to fail
             down[load.target] = str(error)
         except Exception as error:  # one broken table must not fail the load that is asking
@@ -46,11 +47,14 @@ def read_receipts(
 
 def _position(
     connections: Connections, scope: Scope, load: Load, cancel: Cancel
-) -> Position | None:
+) -> tuple[Position, datetime] | None:
     with tempfile.TemporaryDirectory() as scratch:
         opening = Opening(load.lands_in, uuid.uuid4().hex, Path(scratch), cancel)
         with connections.target(load.target).open(opening) as table:
             receipt = table.receipt
     if receipt is None or Scope(receipt.project, receipt.environment) != scope:
         return None
-    return receipt.position if receipt.fingerprint else None  # `reset` clears the fingerprint
+    if not (receipt.position and receipt.fingerprint):  # `reset` clears the fingerprint
+        return None
+    when = receipt.loaded_since
+    return receipt.position, datetime.fromisoformat(when) if when else datetime.now(UTC)
