@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from loadbook.engine.load.course import Course, Start, check_owner
 from loadbook.engine.load.expectations import check_size
 from loadbook.engine.load.intake import intake_for
+from loadbook.engine.load.kept import drop_kept
 from loadbook.engine.load.loading import Loading, live_rows
 from loadbook.engine.load.ports import Ports
 from loadbook.engine.load.upkeep import keep_up
@@ -54,7 +55,9 @@ def run_load(
         with intake.rows() as (course, delivery):
             if course is None or _must_wait(course, delivery, receipt, supervisor):
                 return _nothing_to_load(start, table, delivery, supervisor)
-            loading = Loading(course, intake, delivery, table, opening, attempt, ports, supervisor)
+            loading = Loading(
+                course, intake, delivery, table, opening, attempt, ports, supervisor, resumes=True
+            )
             read = loading.read()
         outcome = loading.write(read)
         if outcome.committed:
@@ -106,6 +109,7 @@ def reset_load(
 
     def work(table: Table, opening: Opening, was_done: bool) -> Outcome:
         receipt = table.receipt
+        drop_kept(table, opening, attempt, ports, supervisor, expired_only=False)
         if receipt is None:
             supervisor.note("info", "Nothing has been loaded, so there is no position to forget.")
             return Outcome(Counts())

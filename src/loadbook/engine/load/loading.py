@@ -41,6 +41,7 @@ from loadbook.model.target import (
 from loadbook.model.writes import Append, Replace
 from loadbook.shaping.rewrite import rewritten
 from loadbook.shaping.shape import Shaper
+from loadbook.spec.jobs import Load
 
 if TYPE_CHECKING:
     from loadbook.engine.load.resuming import Keeping
@@ -69,7 +70,7 @@ class Loading:
     resumes: bool = False  # a big read keeps its slices for the next attempt, and uses kept ones
     _keeping: "Keeping | None" = field(default=None, init=False)
 
-    def read(self) -> Read:
+    def _announce(self) -> None:
         course = self.course
         for line in course.layout.drift:
             self.supervisor.note("drift", line)
@@ -79,6 +80,10 @@ class Loading:
             self.supervisor.note(
                 "info", "There were no rows to adopt, so `carried_watermark` is not used."
             )
+
+    def read(self) -> Read:
+        course = self.course
+        self._announce()
         compares = self._compares or course.pools_files or bool(course.layout.rewrite)
         if self.resumes and len(self.delivery.reading.slices) >= FEWEST_SLICES:
             with IMPORTING:
@@ -346,6 +351,14 @@ class Loading:
     def _recheck(self) -> None:
         self.opening.cancel.check()
         self.supervisor.check_lease()
+
+
+def loading_for(load: Load) -> type[Loading]:
+    if load.change_table is None:
+        return Loading
+    with IMPORTING:
+        from loadbook.engine.load.changes.table import TableOfChanges
+    return TableOfChanges
 
 
 def live_rows(table: Table) -> int:

@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import pyarrow as pa
 
@@ -21,6 +22,9 @@ from loadbook.model.source import Reading
 from loadbook.model.target import Table
 from loadbook.model.threads import side_by_side
 from loadbook.shaping.shape import Shaper
+
+if TYPE_CHECKING:
+    from loadbook.engine.load.resuming import Keeping
 
 Result = TypeVar("Result")
 
@@ -55,14 +59,18 @@ class Reader:
     cancel: Cancel
     scratch: Path
 
-    def rows(self, delivery: Delivery, table: Table, *, compares: bool) -> Read:
-        """Rows go straight to the target's staging unless they must be compared first."""
-        course, reading, source = self.course, delivery.reading, self.intake.source
-        direct = not (compares or course.uses_flag or self._may_repeat(reading))
+    def rows(
+        self, delivery: Delivery, table: Table, *, compares: bool, keeping: "Keeping | None" = None
+    ) -> Read:
+        course, reading = self.course, keeping.reading if keeping else delivery.reading
+        direct = stages_directly(course, reading, compares=compares)
         work = self._work(reading, table if direct else None)
         progress = self.supervisor.progress
-        with readers_for(work, self.intake, table, len(reading.slices), progress) as readers:
-            slices = self._each(reading.slices, readers.read, readers.most)
+        with (
+            readers_for(work, self.intake, table, len(reading.slices), progress) as readers,
+            keeping.around(readers.read) if keeping else nullcontext(readers.read) as read,
+        ):
+            slices = self._each(reading.slices, read, readers.most)
         pulled_again = Counts(read=delivery.duplicates, duplicate=delivery.duplicates)
         counts = sum((seen.counts for seen in slices), pulled_again)
         reason = next((seen.first_reason for seen in slices if seen.first_reason), None)
@@ -95,24 +103,6 @@ class Reader:
             clock=reading.clock,
             scratch=self.scratch,
             staging=table.staging(self.course.layout.schema) if table else None,
-        )
-
-    def _may_repeat(self, reading: Reading) -> bool:
-        """False only if the source enforces the keys, and shaping cannot make two of them one."""
-        load, table = self.course.load, self.course.table
-        safe = {
-            column.name
-            for column in table.columns
-            if column.name not in load.cast
-            and not column.rule
-            and not pa.types.is_timestamp(column.type)
-            and (column.type != pa.string() or self.course.around.capabilities.holds_nul)
-        }
-        return any(
-            not reading.one_snapshot
-            or not any(set(unique) <= set(keys) & safe for unique in table.unique)
-            for keys in (load.keys, load.dedupe_keys)
-            if keys
         )
 
     def _each(
@@ -148,3 +138,27 @@ class Reader:
             )
         for warning in warnings:
             self.supervisor.note("warning", warning)
+
+
+def stages_directly(course: Course, reading: Reading, *, compares: bool) -> bool:
+    """Rows go straight to the target's staging unless they must be compared first."""
+    return not (compares or course.uses_flag or _may_repeat(course, reading))
+
+
+def _may_repeat(course: Course, reading: Reading) -> bool:
+    """False only if the source enforces the keys, and shaping cannot make two of them one."""
+    load, table = course.load, course.table
+    safe = {
+        column.name
+        for column in table.columns
+        if column.name not in load.cast
+        and not column.rule
+        and not pa.types.is_timestamp(column.type)
+        and (column.type != pa.string() or course.around.capabilities.holds_nul)
+    }
+    return any(
+        not reading.one_snapshot
+        or not any(set(unique) <= set(keys) & safe for unique in table.unique)
+        for keys in (load.keys, load.dedupe_keys)
+        if keys
+    )

@@ -12,6 +12,7 @@ from typing import Any
 from loadbook.control import pruning
 from loadbook.engine.dates import business_date
 from loadbook.engine.load.attempt import on_table
+from loadbook.engine.load.kept import drop_kept, expire_local
 from loadbook.engine.load.ports import Ports
 from loadbook.engine.mending.desk import Desk, Mended
 from loadbook.errors import LoadbookError
@@ -83,6 +84,7 @@ def _table(desk: Desk, load: Load) -> Mended:
 
         def work(table: Table, opening: Opening, _: bool) -> Outcome:
             held, retention = table.receipt, ports.settings.retention
+            drop_kept(table, opening, attempt, ports, supervisor, expired_only=True)
             found[:] = [_tidy(table, retention, recheck)]
             aside = replace(opening, table=load.rejects_land_in, partitions=())
             with ports.target.open(aside) as rejects:
@@ -150,6 +152,7 @@ def _prune(desk: Desk, horizon: datetime) -> dict[str, int]:
     due = {batch.name: business_date(batch, None, now) for batch in batches if batch.schedule}
     pruned = pruning.prune(control.database, control.scope, horizon, due, dry_run=dry_run)
     if not dry_run:
+        expire_local(home / "scratch")
         for folder in scratch:
             shutil.rmtree(folder, ignore_errors=True)
         for notebook in notebooks:

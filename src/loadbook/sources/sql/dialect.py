@@ -18,6 +18,28 @@ from loadbook.sources.sql.values import quoted_name, quoted_text
 
 
 @dataclass(frozen=True)
+class Cut:
+    """How a slice of a big read was made, so that a later read can be cut alike."""
+
+    select: str
+    relation: str
+    where: str | None
+    part: str
+    column: str | None  # None: by the rows' places
+    server: str | None  # as a `Prover` names it
+
+    def sql(self, select: str | None = None) -> str:
+        return (
+            f"SELECT {select or self.select} FROM {self.relation}{where_all(self.where, self.part)}"
+        )
+
+
+def where_all(*conditions: str | None) -> str:
+    given = [f"({condition})" for condition in conditions if condition]
+    return f" WHERE {' AND '.join(given)}" if given else ""
+
+
+@dataclass(frozen=True)
 class Query:
     """One slice: all that another process needs in order to read it."""
 
@@ -26,6 +48,7 @@ class Query:
     columns: tuple[Column, ...]
     as_text: frozenset[str] = frozenset()
     snapshot: str | None = None
+    cut: Cut | None = None
 
 
 @dataclass(frozen=True)
@@ -58,12 +81,26 @@ class Session(Protocol):
     def close(self) -> None: ...
 
 
+class Prover(Protocol):
+    """Shows on the server that a slice has the very rows that it had in an earlier snapshot."""
+
+    def server(self, session: Session) -> str | None:
+        """Names the server and its line of history. None if it will not tell."""
+
+    def basis(self, relation: str) -> str:
+        """A query for one text about this snapshot, or null if nothing can be proved later."""
+
+    def changes(self, before: str, now: str) -> str | None:
+        """An aggregate that counts the rows written between two bases. None: any may have been."""
+
+
 class Dialect(Protocol):
     """Built as `Class(connection, access)`, which opens nothing. Many threads use it."""
 
     types: ClassVar[TypeTable]
     pooled: ClassVar[bool] = True  # False for a file, which an idle connection would hold open
     ping: ClassVar[str] = "SELECT 1"
+    prover: ClassVar[Prover | None] = None
 
     @abstractmethod
     def connect(self) -> Session: ...

@@ -1,7 +1,7 @@
 """The one way in which every database is read."""
 
 import threading
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -11,11 +11,12 @@ from zoneinfo import ZoneInfo
 from loadbook.errors import LoadbookError, PassingError, suggest
 from loadbook.model.access import Access
 from loadbook.model.cancel import Cancel
+from loadbook.model.resuming import FEWEST_SLICES, Resumption
 from loadbook.model.source import Chunk, Column, Description, Reading, Request
 from loadbook.sources.sql import split
 from loadbook.sources.sql.ahead import Ahead
 from loadbook.sources.sql.cap import Limits, Survey
-from loadbook.sources.sql.dialect import Dialect, Query, Session
+from loadbook.sources.sql.dialect import Cut, Dialect, Query, Session
 from loadbook.sources.sql.names import resolve, shown
 from loadbook.sources.sql.pool import Pool, interruptible
 from loadbook.sources.sql.window import bounded, window
@@ -86,8 +87,14 @@ class SqlSource:
 
     @contextmanager
     def plan(
-        self, load: Load, table: Description, request: Request, cancel: Cancel
+        self,
+        load: Load,
+        table: Description,
+        request: Request,
+        cancel: Cancel,
+        pinned: Callable[[Session], None] | None = None,
     ) -> Iterator[Reading]:
+        """With `pinned`, even one slice gets an exported snapshot, inside which that is called."""
         dialect, name = self._dialect, shown((table.schema, table.table))
         columns, watermark = _columns(table, request.columns), _columns(table, request.watermark)
         where = window(dialect, watermark, request.since, _columns(table, request.filled))
@@ -101,22 +108,26 @@ class SqlSource:
                 now = partial(self._ahead.now, load, session)
                 survey = Survey(dialect, session, dialect.relation(table), self._zone, now)
                 limits = survey.limits(watermark) if watermark and request.wants_cap else Limits()
-                parts, by_key = self._split(session, load, table, request.readers, where)
-                snapshot = dialect.export_snapshot(session, table) if parts else None
+                parts, cut_by = self._split(session, load, table, request.readers, where)
+                is_big = len(parts) >= FEWEST_SLICES
+                server = dialect.prover.server(session) if is_big and dialect.prover else None
+                snapshot = dialect.export_snapshot(session, table) if parts or pinned else None
+                if pinned:
+                    pinned(session)
             if snapshot:
                 held.enter_context(self._holding(session, snapshot))
             else:
                 held.close()
             select = dialect.select_list(columns, request.as_text)
-            start = f"SELECT {select} FROM {dialect.relation(table)}"
+            relation = dialect.relation(table)
+            cuts = [Cut(select, relation, where, part, cut_by, server) for part in parts or [""]]
             yield Reading(
                 slices=[
-                    Query(start + _where(where, part), name, columns, request.as_text, snapshot)
-                    for part in parts or [""]
+                    Query(cut.sql(), name, columns, request.as_text, snapshot, cut) for cut in cuts
                 ],
                 cap=limits.cap,
                 clock=limits.clock,
-                one_snapshot=not parts or by_key or snapshot is not None,
+                one_snapshot=not parts or cut_by in table.primary_key or snapshot is not None,
                 warnings=self._once(limits.warning),
             )
 
@@ -133,6 +144,12 @@ class SqlSource:
             except BaseException:
                 _give_up(session, chunks)
                 raise
+
+    def resumption(self, slices: Sequence[Query]) -> Resumption | None:
+        from loadbook.sources.sql.resuming import SqlResumption
+
+        is_cut = all(piece.cut and piece.cut.sql() == piece.sql for piece in slices)
+        return SqlResumption(slices, self.read, self._dialect.prover) if is_cut else None
 
     @property
     def dialect(self) -> Dialect:
@@ -163,24 +180,24 @@ class SqlSource:
 
     def _split(
         self, session: Session, load: Load, table: Description, readers: int, where: str | None
-    ) -> tuple[list[str], bool]:
-        """The slices' conditions, none for one slice, and whether they follow the primary key."""
+    ) -> tuple[list[str], str | None]:
+        """The slices' conditions, none for one slice, and the column that they follow."""
         dialect = self._dialect
         if load.partition:
             name, count = load.partition.column, load.partition.count or readers
         elif where or readers < 2:
-            return [], True  # a window is usually small, and best found by its index
+            return [], None  # a window is usually small, and best found by its index
         elif (parts := dialect.own_split(session, table, readers)) is not None:
-            return parts, False
+            return parts, None
         elif table.primary_key:
             name, count = table.primary_key[0], split.automatic_count(table.estimated_rows, readers)
         else:
-            return [], True
+            return [], None
         (column,) = _columns(table, [name])
         if not split.can_split(dialect, column):
-            return [], True
+            return [], None
         parts = split.by_column(dialect, session, dialect.relation(table), column, count, where)
-        return parts, name in table.primary_key
+        return parts, name
 
     @contextmanager
     def _working(self, session: Session, table: str, cancel: Cancel) -> Iterator[None]:
@@ -252,8 +269,3 @@ def _columns(table: Description, names: Sequence[str]) -> tuple[Column, ...]:
         if name not in known:
             raise LoadbookError(f"{table.table!r} has no column {name!r}. {suggest(name, known)}")
     return tuple(known[name] for name in names)
-
-
-def _where(*conditions: str | None) -> str:
-    given = [f"({condition})" for condition in conditions if condition]
-    return f" WHERE {' AND '.join(given)}" if given else ""

@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 from loadbook.errors import LoadbookError
+from loadbook.model.resuming import FEWEST_SLICES
 from loadbook.model.source import Bound, Column, Description
 from loadbook.sources.sql.dialect import Dialect, Session
 from loadbook.sources.sql.types import is_exact_number, is_time
@@ -15,11 +16,14 @@ MIN_SLICE_ROWS = 250_000
 SLICES_PER_READER = 2  # so that one slow slice does not leave the other readers idle
 SLICE_BYTES = 120 << 20  # as the source stores them: a slice then makes one file, with no remainder
 MOST_SLICES = 1024
+MOST_SLICE_ROWS = 1_000_000  # of a table so big that a failed load of it is resumed
 
 
 def automatic_count(rows: int | None, readers: int) -> int:
     if readers < 2 or not rows:
         return 1
+    if rows >= FEWEST_SLICES * MOST_SLICE_ROWS:
+        return min(max(readers * SLICES_PER_READER, rows // MOST_SLICE_ROWS), MOST_SLICES)
     return max(1, min(readers * SLICES_PER_READER, rows // MIN_SLICE_ROWS))
 
 

@@ -5,7 +5,7 @@ and deletes by batches that OneLake is reported to refuse."""
 
 import re
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -72,8 +72,10 @@ def find(
     retention: timedelta,
     *,
     orphans: bool,
+    waiting: Collection[str] = (),
 ) -> Litter:
-    """With `orphans`, also what loadbook staged lately and never committed."""
+    """With `orphans`, also what loadbook staged lately and never committed, unless it is
+    `waiting` for a load to be resumed."""
     settings = handle.metadata().configuration
     horizon = _horizon(now, retention, settings.get("delta.deletedFileRetentionDuration"))
     log = _log_files(lake, folder)
@@ -94,6 +96,7 @@ def find(
         if _is_data(path.removeprefix(f"{folder}/"), partitions)
         and _name(path) not in needed
         and not path.startswith(inner)
+        and path not in waiting
     }
     ours = {path for path in unused if _STAGED.fullmatch(_name(path))}
     for_others = min(horizon, now - _OTHERS_GRACE)

@@ -18,6 +18,7 @@ from loadbook.model.rows import ZONELESS, fitted
 from loadbook.model.target import Change, Opening, Scope
 from loadbook.targets.delta import library
 from loadbook.targets.delta.files import HeldFile, HeldFiles
+from loadbook.targets.delta.kept import LakeShelf
 from loadbook.targets.delta.library import KEEP_LOGS
 from loadbook.targets.delta.log import ATTEMPT_KEY, Commit, commit_path, read_commit
 from loadbook.targets.delta.receipts import APPLICATION, Receipts
@@ -37,6 +38,7 @@ class LakeTable:
         self._opening = opening
         self._receipts = Receipts(lake, folder)
         self._uncommitted: list[str] = []  # prefixes of staged files
+        self._shelf = LakeShelf(lake, folder, self._live)
         self._version: int | None = None
         self.receipt = self._receipts.read(self._handle, self._newest) if self._handle else None
         self._opened_at = self._handle.version() if self._handle else 0
@@ -142,14 +144,23 @@ class LakeTable:
                 self._receipts.forget(previous)
         self.receipt = receipt
 
+    def shelf(self) -> LakeShelf:
+        return self._shelf
+
     def sweep(self, attempt: str) -> None:
-        if self._handle is not None:
-            live = {f"{self._folder}/{file.path}" for file in self._files.files}
-            self._delete([_prefix_of(attempt)], live)
+        with suppress(OSError):
+            kept = self._shelf.paths(self._shelf.notes().values())
+            # Asked after the notes are read: a later holder may have committed their files.
+            if self._handle is not None and self._is_surely_latest():
+                self._delete([_prefix_of(attempt)], self._live() | kept)
 
     def discard(self) -> None:
         if self._uncommitted:
-            self._delete(self._uncommitted, set())
+            self._delete(self._uncommitted, self._shelf.spared)
+
+    def _live(self) -> set[str]:
+        files = self._files.files if self._handle else ()
+        return {f"{self._folder}/{file.path}" for file in files}
 
     def _delete(self, prefixes: Sequence[str], but: set[str]) -> None:
         with suppress(OSError):  # what stays is unseen by readers, and goes with a VACUUM

@@ -55,7 +55,10 @@ class VersionedTable(LakeTable):
         )
         small = [file for fold in folds for file in fold]
         now = expiry.surely_past(self._lake, self._folder) if recheck else datetime.now(UTC)
-        litter = expiry.find(self._lake, self._folder, handle, now, retention, orphans=True)
+        kept = self._shelf.paths(self._shelf.notes().values())
+        litter = expiry.find(
+            self._lake, self._folder, handle, now, retention, orphans=True, waiting=kept
+        )
         if recheck is None:
             return litter.told(len(small), len(folds))
         folded = compaction.fold(

@@ -1,0 +1,158 @@
+"""The notes that failed attempts have left, and the shelf for rows that wait to be compared."""
+
+import os
+import shutil
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+
+import pyarrow as pa
+
+from loadbook.engine.load.ports import Ports
+from loadbook.model.attempt import Attempt, Supervisor
+from loadbook.model.resuming import Note, Shelf, digest, note_from, sealed
+from loadbook.model.target import Opening, Table
+
+KEPT_FOR = timedelta(days=3)  # from a read's last slice
+
+
+def standing_of(table: Table) -> str:
+    """Changes with every load. A fence or a compaction leaves it as it is."""
+    held = table.receipt
+    return digest(held and (held.attempt, held.fingerprint, held.columns, held.doubt))
+
+
+@dataclass(frozen=True)
+class Left:
+    """One read that did not commit: the note of its plan, and one for each slice it finished."""
+
+    shelf: Shelf
+    name: str
+    notes: Mapping[str, Note]
+
+    @property
+    def plan(self) -> Note:
+        return self.notes.get(self.name, {})
+
+    @property
+    def slices(self) -> dict[str, Note]:
+        """The oldest first."""
+        found = [(name, note) for name, note in self.notes.items() if "slice" in note]
+        return dict(sorted(found, key=lambda one: one[1]["at"]))
+
+    @property
+    def stood_on(self) -> str | None:
+        standing: str | None = self.plan.get("facts", {}).get("table")
+        return standing
+
+    @property
+    def has_expired(self) -> bool:
+        last = max(note.get("at", 0) for note in self.notes.values())
+        return bool(time.time() - last > KEPT_FOR.total_seconds())
+
+    def drop(self, table: Table, check_lease: Callable[[], None]) -> None:
+        """Notes go first: whoever gets the lease after the check will not rely on the files.
+
+        If the table has been loaded since, its earlier versions may hold them, so they are left
+        to the vacuum."""
+        self.shelf.forget(self.notes)
+        check_lease()
+        if self.stood_on == standing_of(table) or isinstance(self.shelf, LocalShelf):
+            self.shelf.remove(self.notes.values())
+
+
+def left_on(shelves: Iterable[Shelf]) -> list[Left]:
+    found = []
+    for shelf in shelves:
+        reads: dict[str, dict[str, Note]] = {}
+        for name, note in shelf.notes().items():
+            reads.setdefault(name.partition("-")[0], {})[name] = note
+        found += [Left(shelf, name, notes) for name, notes in reads.items()]
+    return found
+
+
+def shelves_of(table: Table, ports: Ports, opening: Opening) -> list[Shelf]:
+    """This machine's, then the target's own if it has one."""
+    own, address = getattr(table, "shelf", None), ports.target.address(opening.table)
+    local = LocalShelf(ports.scratch / f"kept-{digest(address)}", opening.scratch)
+    return [local, own()] if own else [local]
+
+
+def drop_kept(
+    table: Table,
+    opening: Opening,
+    attempt: Attempt,
+    ports: Ports,
+    supervisor: Supervisor,
+    *,
+    expired_only: bool,
+) -> None:
+    """For `maintain` and `reset`."""
+    for left in left_on(shelves_of(table, ports, opening)):
+        if left.has_expired or not expired_only:
+            if may_have_a_rival(table, attempt) and not left.has_expired:
+                left.shelf.forget(left.notes)  # the files go with a vacuum
+            else:
+                left.drop(table, supervisor.check_lease)
+            if left.slices:
+                supervisor.note("info", f"Slices of a failed load dropped: {len(left.slices):,}.")
+
+
+def may_have_a_rival(table: Table, attempt: Attempt) -> bool:
+    """With no table yet there is no fence, and a stalled holder might yet commit its files."""
+    return bool(attempt.taken_from) and table.receipt is None
+
+
+def expire_local(scratch: Path) -> None:
+    """Of any table: its job may be gone."""
+    for folder in scratch.glob("kept-*"):
+        with suppress(OSError):
+            if time.time() - folder.stat().st_mtime > KEPT_FOR.total_seconds():
+                shutil.rmtree(folder)
+
+
+@dataclass(frozen=True)
+class LocalShelf:
+    """It and an attempt each have a link of their own to a file, so neither can harm the other."""
+
+    folder: Path
+    scratch: Path
+
+    def notes(self) -> dict[str, Note]:
+        return {path.stem: note_from(path.read_bytes()) for path in self.folder.glob("*.json")}
+
+    def put(self, name: str, note: Note, files: Sequence[Path] = ()) -> Note:
+        self.folder.mkdir(0o700, exist_ok=True)
+        links = [(f"{name}-{file.name}", file.name, file.stat().st_size) for file in files]
+        for file, (link, _, _) in zip(files, links, strict=True):
+            (self.folder / link).unlink(missing_ok=True)
+            os.link(file, self.folder / link)
+        note = {**note, "files": links}
+        (self.folder / f"{name}.json").write_bytes(sealed(note))
+        return note
+
+    def take(self, note: Note) -> list[Path] | None:
+        taken = []
+        try:
+            for link, name, size in note["files"]:
+                with pa.OSFile(str(self.folder / link)) as source:
+                    if source.size() != size or not pa.ipc.open_file(source).num_record_batches:
+                        return None
+                os.link(self.folder / link, self.scratch / name)
+                taken.append(self.scratch / name)
+        except (OSError, pa.ArrowInvalid):
+            return None
+        return taken
+
+    def forget(self, names: Iterable[str]) -> None:
+        for name in names:
+            (self.folder / f"{name}.json").unlink(missing_ok=True)
+
+    def remove(self, notes: Iterable[Note]) -> None:
+        for link, _, _ in (file for note in notes for file in note.get("files", ())):
+            (self.folder / link).unlink(missing_ok=True)
+        if not any(self.folder.glob("*.json")):
+            shutil.rmtree(self.folder, ignore_errors=True)

@@ -1,0 +1,302 @@
+"""Keep each finished slice of a big read, and use those that an earlier attempt kept.
+
+A kept slice is used in one of two cases. Its source proves that it is unchanged, so the load holds
+what a fresh read would give. Or it is a range of the key in a first load by watermark: no row can
+then be in two slices, and the next load, which starts under the first cap, brings what changed."""
+
+import threading
+import time
+import uuid
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from loadbook.engine.load.boundary import Boundary
+from loadbook.engine.load.course import Course
+from loadbook.engine.load.kept import (
+    KEPT_FOR,
+    Left,
+    LocalShelf,
+    expire_local,
+    left_on,
+    may_have_a_rival,
+    shelves_of,
+    standing_of,
+)
+from loadbook.engine.load.ports import Ports
+from loadbook.engine.load.reading import stages_directly
+from loadbook.engine.load.slices import Seen
+from loadbook.engine.load.watermarks import Mark
+from loadbook.errors import LoadbookError
+from loadbook.model.attempt import Attempt, Supervisor
+from loadbook.model.cancel import Cancel
+from loadbook.model.counts import Counts
+from loadbook.model.receipt import Watermark
+from loadbook.model.resuming import Note, Resumption, Shelf, digest
+from loadbook.model.source import Reading
+from loadbook.model.target import Opening, Table
+from loadbook.spec.jobs import Job
+
+if TYPE_CHECKING:
+    from loadbook.engine.load.loading import Loading
+
+ReadSlice = Callable[[Any, int, Cancel], Seen]
+
+_NO_BEARING_ON_ROWS = {*Job.model_fields, "retries", "expect"}
+_CHANGED = {
+    "table": "the target table has changed since",
+    "run": "they are of another run",
+    "spec": "the job's spec, its source or its mask key has changed",
+    "columns": "the source's columns have changed",
+    "way": "the source is now read in another way",
+}
+_STALE = "changed in the source"
+_BROKEN = "with files missing or damaged"
+
+
+def keeping_for(loading: "Loading", *, compares: bool) -> "Keeping | None":
+    course, reading = loading.course, loading.delivery.reading
+    offer = getattr(loading.ports.source, "resumption", None)
+    if not (resumption := offer and offer(reading.slices)):
+        return None
+    direct = stages_directly(course, reading, compares=compares)
+    around = (loading.table, loading.opening, loading.attempt, loading.ports, loading.supervisor)
+    keeping = Keeping(course, *around, resumption, reading, loading.now, direct)
+    return keeping if keeping.begin() else None
+
+
+@dataclass
+class Keeping:
+    """One try's dealings with the shelves. It is `begin` that settles `reading` and `began`."""
+
+    course: Course
+    table: Table
+    opening: Opening
+    attempt: Attempt
+    ports: Ports
+    supervisor: Supervisor
+    resumption: Resumption
+    reading: Reading
+    began: datetime  # the first attempt's stamp, which all the rows get
+    direct: bool  # rows go straight to the target's staging
+    _name: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
+    _basis: Any = None
+    _notes: dict[str, Note] = field(default_factory=dict)  # of this read, on the shelf
+    _offered: dict[str, Note] = field(default_factory=dict)  # by slice
+    _later: list[Left] = field(default_factory=list)  # to drop once their writer is fenced
+    _fates: Counter[str] = field(default_factory=Counter)
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def begin(self) -> bool:
+        """False if this read's slices could never be used again."""
+        shelves = shelves_of(self.table, self.ports, self.opening)
+        if self.direct and len(shelves) == 1:
+            return False
+        if self.resumption.column in self.course.load.mask:  # its cuts would tell of its values
+            return False
+        if not self._catches_up:
+            self._basis = self.resumption.basis(self.opening.cancel)
+            if self._basis is None:
+                return False
+        self._shelf: Shelf = shelves[-1] if self.direct else shelves[0]
+        expire_local(self.ports.scratch)
+        for left in left_on(shelves):
+            if why := self._adopt(left):
+                if left.slices:
+                    self._tell(f"Slices kept earlier ({len(left.slices):,}) are not used: {why}.")
+                self._drop(left)
+        if not self._notes:
+            cursor, cap = self.course.cursor, self.reading.cap
+            plan = {
+                "facts": self._facts,
+                "began": self.began.isoformat(),
+                "cap": cursor.stored(Mark(cap)).text if cursor and cap is not None else None,
+                "outline": self.resumption.outline,
+            }
+            self._put(self._name, plan, [])
+        return True
+
+    @contextmanager
+    def around(self, read: ReadSlice) -> Iterator[ReadSlice]:
+        """Gives a way to read a slice that uses a kept one where it may, and keeps the others."""
+
+        def read_or_take(piece: Any, number: int, cancel: Cancel) -> Seen:
+            # Rows that wait to be compared are numbered by their slice.
+            name = digest(self.resumption.name(piece), None if self.direct else number)
+            if seen := self._take(name, piece, cancel):
+                self.supervisor.progress(seen.counts)
+                return seen
+            seen = read(piece, number, cancel)
+            if not (seen.rejects or seen.present or seen.unreadable):  # they may yet be corrected
+                self.supervisor.check_lease()
+                self._put(f"{self._name}-{name}-{uuid.uuid4().hex[:8]}", *self._noted(name, seen))
+            return seen
+
+        try:
+            yield read_or_take
+        except Exception:
+            self._tell_what_was_used()
+            if kept := {note["slice"] for note in self._notes.values() if "slice" in note}:
+                self._tell(
+                    f"Slices kept for another attempt in this run, for {KEPT_FOR.days} days: "
+                    f"{len(kept):,} of {len(self.reading.slices):,}."
+                )
+            raise
+        self._tell_what_was_used()
+
+    @contextmanager
+    def judging(self) -> Iterator[None]:
+        """Rows that fail a check must be read again once they are corrected."""
+        try:
+            yield
+        except LoadbookError:
+            if self._catches_up:
+                self._shelf.forget([self._name])  # without its plan, no slice is used
+                self._drop(Left(self._shelf, self._name, self._notes))
+            raise
+
+    def end(self, *, committed: bool) -> None:
+        """The load is done, so nothing here may fail it."""
+        reads = [Left(self._shelf, self._name, self._notes), *self._later]
+        with suppress(OSError, LoadbookError):
+            for left in reads:
+                left.shelf.forget(left.notes)
+            self.supervisor.check_lease()
+            for left in reads:
+                is_local = isinstance(left.shelf, LocalShelf)
+                if is_local or (committed and left.stood_on == self._was):
+                    left.shelf.remove(left.notes.values())
+                    writers = {note["by"] for note in left.notes.values() if note}
+                    for writer in () if is_local else writers - {self.attempt.id}:
+                        self.table.sweep(writer)  # what it was in the middle of
+
+    def __post_init__(self) -> None:
+        self._was = standing_of(self.table)
+
+    @property
+    def _catches_up(self) -> bool:
+        course, column = self.course, self.resumption.column
+        keys = (
+            course.table.primary_key,
+            *filter(None, (course.load.keys, course.load.dedupe_keys)),
+        )
+        is_capped = course.by_watermark and self.reading.cap is not None
+        is_plain = self.direct and not course.load.takes_changes
+        return is_capped and is_plain and all(column in names for names in keys)
+
+    @property
+    def _facts(self) -> dict[str, str]:
+        course, attempt, load = self.course, self.attempt, self.course.load
+        columns = [(c.name, c.type, c.source_type, c.rule) for c in course.table.columns]
+        run = (
+            attempt.batch,
+            attempt.business_date,
+            attempt.run,
+            attempt.run_started_at.timestamp(),
+        )
+        spec = load.model_dump(mode="json", exclude=_NO_BEARING_ON_ROWS, exclude_defaults=True)
+        return {
+            "table": self._was,
+            "run": digest(attempt.project, attempt.environment, load.name, run),
+            "spec": digest(spec, course.fingerprint, course.since),
+            "columns": digest(columns, [(f.name, f.type) for f in course.layout.schema]),
+            "way": digest(self.direct, self._catches_up, self.reading.cap is None),
+        }
+
+    def _adopt(self, left: Left) -> str | None:
+        """Go on with that read, or say why not."""
+        plan, cursor, cap = left.plan, self.course.cursor, self.reading.cap
+        if not plan:
+            return "their plan is missing or damaged"
+        if left.has_expired:
+            return f"they are more than {KEPT_FOR.days} days old"
+        for name, fact in self._facts.items():
+            if plan["facts"].get(name) != fact:
+                return _CHANGED[name]
+        if self._notes or not left.slices:
+            return "those of another attempt are"
+        if (resumption := self.resumption.recut(plan["outline"])) is None:
+            return _CHANGED["way"]
+        if cursor and cap is not None:
+            first: Any = cursor.parse(plan["cap"])
+            cap = first if cursor.kind == "text" else min(first, cap)
+        self.resumption, self._name = resumption, left.name
+        self.reading = replace(self.reading, slices=resumption.slices, cap=cap)
+        self.began = datetime.fromisoformat(plan["began"])
+        newest = {note["slice"]: name for name, note in left.slices.items()}
+        self._offered = {piece: left.notes[name] for piece, name in newest.items()}
+        self._notes = {name: left.notes[name] for name in (left.name, *newest.values())}
+        if older := {name: note for name, note in left.notes.items() if name not in self._notes}:
+            self._drop(Left(left.shelf, "", {"": plan, **older}))
+        return None
+
+    def _drop(self, left: Left) -> None:
+        if may_have_a_rival(self.table, self.attempt):
+            self._later.append(left)
+        else:
+            left.drop(self.table, self.supervisor.check_lease)
+
+    def _take(self, name: str, piece: Any, cancel: Cancel) -> Seen | None:
+        if (note := self._offered.get(name)) is None:
+            return None
+        counts, cursor = Counts(**note["counts"]), self.course.cursor
+        files, fate = None, _STALE
+        is_unchanged = self.resumption.is_unchanged
+        if self._catches_up or is_unchanged(piece, note["basis"], counts.read, cancel):
+            files, fate = self._shelf.take(note), _BROKEN
+        with self._lock:
+            self._fates.update({fate: 1} if files is None else {"used": 1, "rows": counts.read})
+        if files is None:
+            return None
+        mark = (
+            cursor.mark(Watermark(cursor.kind, note["mark"])) if cursor and note["mark"] else None
+        )
+        return Seen(
+            counts=counts,
+            flagged=note["flagged"],
+            future=note["future"],
+            mark=mark,
+            changed=Counter({(column, what): n for column, what, n in note["changed"]}),
+            boundary=Boundary(lost=[pa.scalar(None, cursor.type)] if cursor else []),
+            staged=files if self.direct else [],
+            spooled=[] if self.direct else files,
+        )
+
+    def _noted(self, name: str, seen: Seen) -> tuple[Note, list[Any]]:
+        cursor = self.course.cursor
+        note = {
+            "slice": name,
+            "basis": self._basis,
+            "counts": vars(seen.counts),
+            "flagged": seen.flagged,
+            "future": seen.future,
+            "mark": cursor.stored(seen.mark).text if cursor and seen.mark else None,
+            "changed": [(*what, n) for what, n in seen.changed.items()],
+        }
+        return note, seen.staged if self.direct else seen.spooled
+
+    def _put(self, name: str, note: Mapping[str, Any], files: list[Any]) -> None:
+        with suppress(OSError):  # such as a disk without links: the slice is then merely not kept
+            kept = self._shelf.put(name, {**note, "at": time.time(), "by": self.attempt.id}, files)
+            with self._lock:
+                self._notes[name] = kept
+
+    def _tell_what_was_used(self) -> None:
+        if not self._offered:
+            return
+        fates = self._fates
+        how = "as they stood then" if self._catches_up else "each proved unchanged"
+        again = [f"{fates[why]:,} {why}" for why in (_STALE, _BROKEN) if fates[why]]
+        self._tell(
+            f"Resumed the read that began at {self.began:%Y-%m-%d %H:%M:%S} UTC. Slices not read "
+            f"again: {fates['used']:,} of {len(self.reading.slices):,}, with {fates['rows']:,} "
+            f"rows, {how}." + (f" Kept but read again: {', '.join(again)}." if again else "")
+        )
+
+    def _tell(self, message: str) -> None:
+        self.supervisor.note("info", message)
