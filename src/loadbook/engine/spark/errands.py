@@ -157,7 +157,8 @@ def blaming(what: str, depot: Depot | None = None) -> Iterator[None]:
         fault = (depot and depot.lake.explain(error)) or error
         if not isinstance(fault, LoadbookError):
             raise
-        raise LoadbookError(
+        kind = PassingError if isinstance(fault, PassingError) else LoadbookError
+        raise kind(
             f"The Spark executor on {socket.gethostname()} {what}, though the driver can. {fault}"
         ) from None
 

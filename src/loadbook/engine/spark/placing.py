@@ -40,6 +40,8 @@ class SparkSpread:
         self._target = connections.specs.connections[load.target]
         if self._why_not_read:
             self._stays(self._why_not_read)
+        elif load.follows_log:
+            supervisor.note("info", "The change log is read on the driver.")
 
     @property
     def readers(self) -> int:
@@ -51,7 +53,7 @@ class SparkSpread:
         self, slices: int, rows: int | None, staging: Callable[[], object], opening: Opening
     ) -> Iterator[SparkCrew | None]:
         load, least = self._load, self._spec.min_rows
-        is_small = not load.partition and rows is not None and rows < least
+        is_small = not load.partition and 0 < (rows or 0) < least
         if not self.readers or is_small or slices < 2:
             if self.readers:
                 small = f"the table has under {least:,} rows (`spark.min_rows`)"

@@ -104,7 +104,8 @@ def _is_submitted() -> bool:
 
 def _start(spec: Spark, log: Path) -> Any:
     _knock(_connect_url(spec.master) or spec.master or "")
-    allow_pandas()
+    if _connect_url(spec.master):
+        allow_pandas()
     with IMPORTING:
         from pyspark import SparkConf, SparkContext
         from pyspark.java_gateway import launch_gateway

@@ -1,0 +1,229 @@
+"""Loads on a real standalone cluster, through a session that is active as a notebook's would be."""
+
+import base64
+import json
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+
+import pytest
+
+from loadbook import LoadbookError
+from loadbook.model.cancel import Cancel
+from tests.servers import Missing
+from tests.servers.databases import PASSWORD, PostgresDatabase
+from tests.servers.programs import in_ci
+from tests.servers.spark import spark_server
+from tests.servers.stores import SECRET_KEY
+from tests.spark.rig import CHANGES, CUT, LAKE_KEY, MASK_KEY_VALUE, ROWS, until
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("spark")]
+
+KEYED = {"table": "gated", "keys": ["id"], **CUT}
+BY_TIME = {"watermark": "at", **KEYED}
+PATTERNS = {
+    "reloaded": {"table": "gated", "mask": {"mail": "hash"}, **CUT},
+    "appended": {"table": "gated", "pattern": "append", **CUT},
+    "marked": {"pattern": "incremental_by_watermark", "deletes": "soft", **BY_TIME},
+    "merged": {"pattern": "snapshot_merge", **KEYED},
+    "versioned": {"pattern": "scd2_merge", **KEYED},
+}
+ONE = {"one": {"table": "items", **CUT}}
+
+
+@pytest.fixture(scope="module")
+def spark(postgres_server):
+    """The executors' own secrets are wrong, so whatever works has been sent to them."""
+    wrong = {PostgresDatabase.secret: "not-the-password", LAKE_KEY: SECRET_KEY}
+    with ExitStack() as stack:
+        try:
+            yield stack.enter_context(spark_server(**wrong))
+        except Missing as missing:
+            if in_ci():
+                raise
+            pytest.skip(str(missing))
+
+
+@pytest.fixture(scope="module")
+def session(spark):
+    from pyspark import SparkConf, SparkContext
+    from pyspark.java_gateway import launch_gateway
+    from pyspark.sql import SparkSession
+
+    (events := spark.folder / "events").mkdir()
+    logged = {"spark.eventLog.enabled": "true", "spark.eventLog.compress": "false"}
+    logged |= {"spark.eventLog.dir": events.as_uri(), "spark.master": spark.master}
+    conf, on_ctrl_c = SparkConf().setAll((spark.conf | logged).items()), signal.getsignal(2)
+    with (spark.folder / "driver.log").open("wb") as log:
+        gateway = launch_gateway(conf, {"stdout": log, "stderr": log})
+    context = SparkContext(conf=conf, gateway=gateway)
+    signal.signal(signal.SIGINT, on_ctrl_c)
+    context.setLogLevel("INFO")
+    context.pythonExec = sys.executable
+    yield (started := SparkSession(context))
+    started.stop()
+    gateway.shutdown()
+    gateway.proc.stdin.close()
+    gateway.proc.wait()
+    SparkContext._gateway = SparkContext._jvm = None
+
+
+@contextmanager
+def held_at_the_gate(rig, **options):
+    """Gives the run's future once a task is in mid-read. The gate opens as the block ends."""
+    with ThreadPoolExecutor(1) as pool, closing(rig.source.connect()) as holder:
+        holder.execute("SELECT pg_advisory_lock(9)")
+        running = pool.submit(rig.run, **options)
+        until(lambda: rig.at_the_gate() or running.done())
+        assert not running.done(), running.result()
+        yield running
+
+
+def check_same(rig, local, far):
+    assert {name: job.error for name, job in (far | local).items() if job.error} == {}
+    assert {name: job.counts for name, job in far.items()} == {
+        name: job.counts for name, job in local.items()
+    }
+    for name in far:
+        assert len(rig.rows("far", name)) > ROWS / 2
+        assert rig.rows("far", name) == rig.rows("dev", name), name
+        assert rig.strays(name) == set(), name
+
+
+def test_every_pattern_gives_the_local_table_though_executors_are_killed(rig, spark, session):
+    loads = {name: load | {"target_partitions": ["half"]} for name, load in PATTERNS.items()}
+    rig.source.execute(
+        "CREATE OR REPLACE VIEW gated AS SELECT *, id % 2 AS half FROM items WHERE gate(id)"
+    )
+    rig.write(loads, source={"max_parallel": 10})
+    check_same(rig, rig.run("dev"), rig.run())
+    assert rig.said(f"read 2 slices, at most 2 at once, on {spark.master}") == len(loads)
+
+    rig.source.execute(CHANGES)
+    local = rig.run("dev", 2)
+    with held_at_the_gate(rig, day=2, workers=len(loads)) as running:
+        killed = spark.executors()
+        assert killed
+        for executor in killed:
+            executor.kill()
+    check_same(rig, local, running.result())
+    assert rig.said("Spark is to rewrite") == 3
+    assert "ExecutorLostFailure" in (spark.folder / "driver.log").read_text()
+    assert session.range(2).count() == 2  # it was only lent
+
+
+def test_a_rejected_row_fails_as_it_does_locally_or_is_kept(rig, spark, session):
+    rig.source.execute("UPDATE items SET code = 'x7' WHERE id = 3000")
+    cast = ONE["one"] | {"cast": {"code": "int"}, "retries": 2}
+    rig.write({"strict": cast, "lenient": cast | {"expect": {"max_rejected": 1}}})
+    failures = (spark.folder / "driver.log").read_text().count("Lost task")
+    local, far = rig.run("dev"), rig.run()
+    assert "'x7'" in far["strict"].error
+    assert (far["strict"].error, far["strict"].attempt) == (local["strict"].error, 1)
+    assert (spark.folder / "driver.log").read_text().count("Lost task") == failures
+    assert rig.files("strict") == set()
+    assert far["lenient"].counts == local["lenient"].counts
+    assert rig.rows("far", "lenient_rejects") == rig.rows("dev", "lenient_rejects") != []
+
+
+def test_a_stop_ends_the_job_and_its_query_and_leaves_nothing(rig, session):
+    rig.write({"one": {"table": "gated", **CUT}})
+    with held_at_the_gate(rig, stop=(stop := Cancel())) as running:
+        stop.fire("Enough.")
+        assert running.result()["one"].status == "cancelled"
+        until(lambda: not rig.at_the_gate())
+        until(lambda: not session.sparkContext.statusTracker().getActiveJobsIds())
+    assert not [name for name in rig.files("one") if not name.endswith(".parquet")]
+    assert rig.run()["one"].counts.inserted == ROWS
+    assert rig.strays("one") == set()
+
+
+def test_a_timeout_cancels_a_job_that_waits_for_a_core(rig, session):
+    def hold(_):
+        import time
+
+        time.sleep(600)
+
+    context = session.sparkContext
+
+    def fill_the_cluster():
+        context.setJobGroup("filler", "", interruptOnCancel=True)
+        context.parallelize(range(2), 2).foreach(hold)
+
+    rig.write({"one": ONE["one"] | {"timeout": "4s"}})
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(fill_the_cluster)
+        try:
+            until(context.statusTracker().getActiveJobsIds)
+            assert "4s" in rig.run()["one"].error
+            until(lambda: len(context.statusTracker().getActiveJobsIds()) == 1)
+        finally:
+            context.cancelJobGroup("filler")
+
+
+def test_an_executor_that_is_not_fit_is_named_before_any_work(rig, session, monkeypatch):
+    def error_with(script, **project):
+        python = rig.folder / f"python{len(list(rig.folder.iterdir()))}"
+        python.write_text(f'#!/bin/sh\n{script} "$@"\n')
+        python.chmod(0o755)
+        monkeypatch.setattr(session.sparkContext, "pythonExec", str(python) if script else "/no/py")
+        rig.write(ONE, source={"max_parallel": 1}, **project)
+        job = rig.run()["one"]
+        assert job.counts.read == 0
+        assert "\n" not in job.error
+        return job.error
+
+    (older := rig.folder / "older" / "loadbook-0.0.1.dist-info").mkdir(parents=True)
+    (older / "METADATA").write_text("Name: loadbook\nVersion: 0.0.1\n")
+    (bare := rig.folder / "bare").mkdir()
+    (bare / "adbc_driver_manager.py").write_text("raise ModuleNotFoundError(name=__name__)")
+    ours = f"exec {sys.executable}"
+    assert "cannot start Python as /no/py" in error_with("")
+    assert "has no loadbook in" in error_with(f"{ours} -S")
+    assert "has loadbook 0.0.1 in" in error_with(f"PYTHONPATH=$PYTHONPATH:{older.parent} {ours}")
+    assert "needs the 'postgres' extra" in error_with(f"PYTHONPATH=$PYTHONPATH:{bare} {ours}")
+
+    monkeypatch.setenv("HOME", str(rig.folder))
+    unshared = error_with(f"HOME={bare} {ours}", lake={"type": "delta", "path": "~/lake"})
+    assert "cannot use the target 'lake', though the driver can. It does not see" in unshared
+    assert not (bare / "lake").exists()
+
+
+def test_executors_may_look_secrets_up_for_themselves(rig, session):
+    rig.write(ONE, spark={"send_secrets": False})
+    error = rig.run()["one"].error
+    assert "cannot use the source 'db', though the driver can" in error
+    assert "password authentication failed" in error
+
+
+def test_another_master_than_the_active_sessions_is_refused(rig, session):
+    rig.write(ONE, spark={"master": "local[1]"})
+    with pytest.raises(LoadbookError, match="already has a Spark session on spark://"):
+        rig.run()
+
+
+def test_a_cluster_without_a_free_executor_fails_the_job_in_one_json_document(rig, spark, session):
+    rig.write(ONE, spark={"master": spark.master, "conf": spark.conf, "wait": "2s"})
+    command = [sys.executable, "-m", "loadbook", "run", "--env", "far", "--json"]
+    done = subprocess.run(command, cwd=rig.folder, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert "offered no executor for 2s" in json.loads(done.stdout)["jobs"][0]["error"]
+    assert "org.apache" not in done.stderr
+
+
+def test_no_secret_is_in_anything_that_spark_keeps(rig, spark, session):
+    """Last, so that it searches what the other tests left too."""
+    rig.write({"masked": PATTERNS["reloaded"]})
+    assert rig.run()["masked"].status == "succeeded"
+    session.sparkContext._jsc.sc().listenerBus().waitUntilEmpty()
+    files = [file for file in spark.folder.rglob("*") if file.is_file()]
+    kept = b"".join(file.read_bytes() for file in files)
+    kept += repr((session.sparkContext.getConf().getAll(), session.conf.getAll)).encode()
+    assert b'"spark.job.description":"loadbook: read masked"' in kept
+    assert b"Finished task" in b"".join(f.read_bytes() for f in files if f.name == "stderr")
+    for secret in map(str.encode, (PASSWORD, SECRET_KEY, MASK_KEY_VALUE)):
+        encoded = [base64.b64encode(secret[shift:])[:16] for shift in range(3)]
+        for form in (secret, secret.hex().encode(), *encoded):
+            assert form not in kept

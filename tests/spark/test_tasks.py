@@ -1,0 +1,97 @@
+"""What Spark does only by chance, done on purpose: the real tasks run here, more than once."""
+
+import threading
+
+import pytest
+
+from loadbook.engine.spark import errands
+from loadbook.engine.spark.cluster import Cluster
+from loadbook.engine.spark.parcels import Depot
+from tests.spark.rig import CHANGES, CUT, ROWS
+
+MERGE = {"table": "items", "pattern": "snapshot_merge", "keys": ["id"]}
+LOADS = {"merged": MERGE | {"partition": {"column": "id", "count": 6}}}
+
+
+@pytest.fixture
+def run_tasks(monkeypatch):
+    """Takes the function that plays Spark: from a task, it gives the task's one answer."""
+
+    def use(play):
+        monkeypatch.setattr("loadbook.engine.spark.sessions.check_installed", lambda _: None)
+        monkeypatch.setattr(Cluster, "name", lambda *_: "this process")
+        monkeypatch.setattr(
+            Cluster, "run", lambda _, task, copies, *__: [play(task) for _ in range(copies)]
+        )
+
+    return use
+
+
+def test_a_task_that_runs_twice_counts_once_and_its_twins_files_go(rig, run_tasks):
+    sizes = []
+
+    def twice(task):
+        answers = [task(0), task(0)]
+        sizes.extend(map(len, answers))
+        return answers[0]
+
+    run_tasks(twice)
+    rig.write(LOADS)
+    for day in (1, 2):
+        assert rig.run("dev", day)["merged"].counts == rig.run("far", day)["merged"].counts
+        assert rig.rows("far", "merged") == rig.rows("dev", "merged")
+        assert rig.strays("merged") == set()
+        if day == 1:
+            rig.source.execute(CHANGES)
+    assert rig.said("Spark is to rewrite 6 files")
+    assert max(sizes) < 1000  # names only
+
+
+def test_a_zombie_that_ends_after_the_commit_removes_its_own_files(rig, run_tasks, monkeypatch):
+    tasks = []
+    run_tasks(lambda task: tasks.append(task) or task(0))
+    rig.write({"one": {"table": "items", **CUT}})
+    monkeypatch.setattr("loadbook.sources.sql.postgres.Postgres.export_snapshot", lambda *_: None)
+    assert rig.run()["one"].counts.inserted == ROWS
+    committed, looks, written = rig.files("one"), iter([True]), []
+
+    def is_open(depot):  # it had begun in time
+        written.append(rig.files("one") - committed)
+        return next(looks, False)
+
+    monkeypatch.setattr(Depot, "is_open", is_open)
+    assert b"no longer waits" in tasks[-1](0)
+    assert any(name.endswith(".parquet") for name in written[-1])
+    assert rig.files("one") == committed
+
+
+def test_no_more_tasks_run_at_once_than_the_source_allows(rig, run_tasks):
+    three, slots = threading.Barrier(3, timeout=60), threading.Semaphore(3)
+
+    def in_threes(task):
+        assert slots.acquire(blocking=False)
+        try:
+            if next(checks, None) is None:
+                three.wait()
+            return task(0)
+        finally:
+            slots.release()
+
+    checks = iter([1] * 3)  # which come first, and here one after another
+    run_tasks(in_threes)
+    rig.write(LOADS, source={"max_parallel": 3})
+    assert rig.run()["merged"].error is None
+
+
+def test_a_fault_of_our_own_comes_back_as_text_without_secrets(rig, run_tasks, monkeypatch):
+    def fail(errand, depot):
+        raise ValueError(f"bad key {depot.lake.options()}")
+
+    run_tasks(lambda task: task(0))
+    monkeypatch.setattr(errands, "_run", fail)
+    monkeypatch.setattr("loadbook.engine.attempt.fit", lambda _, text: text)  # no second guard
+    rig.write(LOADS)
+    error = rig.run()["merged"].error
+    assert "on the Spark executor on" in error
+    assert "***" in error
+    assert rig.bucket.secret_key not in error
