@@ -116,7 +116,7 @@ def check_pattern(folder: Path, pattern: str, **fields: object) -> list[_Row]:
 def _check_protocol(folder: Path, connection: Mapping[str, object], count: int) -> None:
     access = Access("source", folder, open_secrets(SecretStore(), folder))
     load = Load(name="job", stage="1", source="source", target="lake", table=_TABLE)
-    with closing(cast(Source, open_source(connection_from(connection), access))) as source:
+    with closing(cast(Source, open_source(connection_from({**connection}), access))) as source:
         table = source.describe(load)
         _require(table in source.discover(), "`discover` does not list what `describe` gives.")
         request, read = Request(("name", "id"), readers=2), 0
