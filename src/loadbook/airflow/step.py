@@ -1,0 +1,239 @@
+"""The loadbook call behind one Airflow task."""
+
+import os
+import socket
+import sys
+import threading
+import traceback
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+
+from loadbook.airflow.line import Line, Order, Outcome, Verdict
+from loadbook.airflow.ticks import date_of
+from loadbook.cli import words
+from loadbook.cli.progress import Progress
+from loadbook.cli.screen import Screen
+from loadbook.cli.show.runs import troubles, with_link
+from loadbook.control import holds
+from loadbook.control.calls import HELD, describe
+from loadbook.control.runs import BatchBusy
+from loadbook.control.store import Control
+from loadbook.engine import events, policy
+from loadbook.engine.alerting import after_call
+from loadbook.engine.dates import business_date
+from loadbook.engine.events import JobResult, RunResult
+from loadbook.engine.parts import Part
+from loadbook.engine.planning.publish import ProjectEvent, catalog_to_run
+from loadbook.engine.planning.workspace import Workspace
+from loadbook.engine.run import RunRequest, run_in
+from loadbook.engine.setting import Setting, Teller
+from loadbook.engine.stopping import StopRequests
+from loadbook.errors import Interrupted, LoadbookError, PassingError
+from loadbook.insight.status import Trouble, status
+from loadbook.model.cancel import Cancel
+from loadbook.secrets.keeper import Keeper
+from loadbook.secrets.lent import Lent
+
+_ASK_AGAIN_SECONDS = 2.0
+
+
+def serve(project: Path, env: str | None, descriptor: int) -> None:
+    line, cancel = Line(socket.socket(fileno=descriptor)), Cancel()
+    os.set_inheritable(descriptor, False)
+    threading.Thread(target=_cancel_when_deserted, args=[cancel], daemon=True).start()
+    if (given := line.receive()) is None:
+        return
+    try:
+        here = Workspace.open(project.resolve(), env)
+        if here.site.secrets.type == "airflow":
+            here = replace(here, secrets=Keeper(Lent(partial(line.ask, "secret"), here.folder)))
+        with here.control() as control:
+            verdict = Step(Order(**given), here, control, line, cancel).take()
+    except LoadbookError as error:
+        may_pass = isinstance(error, PassingError | Interrupted)
+        verdict = Verdict("retry" if may_pass else "failed", str(error))
+    except Exception as error:  # its own text is left out: nothing has checked it for secrets
+        traceback.print_tb(error.__traceback__)
+        fault = type(error).__name__
+        verdict = Verdict("failed", f"loadbook met a fault of its own ({fault}). Please report it.")
+    with suppress(ConnectionError):
+        line.send({"verdict": verdict})
+
+
+def _cancel_when_deserted(cancel: Cancel) -> None:
+    """The task closes our input to stop us, and so does its death by any means."""
+    os.read(sys.stdin.fileno(), 1)
+    cancel.fire("Stopped by Airflow.")
+
+
+class Step:
+    def __init__(
+        self, order: Order, here: Workspace, control: Control, line: Line, cancel: Cancel
+    ) -> None:
+        self._order = order
+        self._here = here
+        self._control = control
+        self._line = line
+        self._cancel = cancel
+        self._screen = Screen(sys.stdout, sys.stdout)
+        self._progress = Progress(self._screen)
+        self._may_pass = False
+        self._catalog = catalog_to_run(here, control, self._hear)
+        self._batch = policy.choose_batch(self._catalog.specs, order.batch)
+        self._date = self._business_date()
+        self._setting = Setting(
+            control,
+            here.folder,
+            here.secrets,
+            StopRequests(cancel),
+            Teller(self._hear),
+            retries_elsewhere=order.kind == "job",
+        )
+
+    def take(self) -> Verdict:
+        order, specs, told = self._order, self._catalog.specs, None
+        if order.kind == "job" and order.jobs[0] not in self._jobs():
+            return Verdict(
+                "skipped",
+                f"In catalog version {self._catalog.version}, batch {order.batch!r} does not run "
+                f"{order.jobs[0]!r}. `loadbook plan` shows how the spec files differ from it.",
+            )
+        while not (stopped := self._why_stopped()):
+            if not (obstacle := self._obstacle()):
+                try:
+                    return self._verdict(self._run())
+                except BatchBusy as busy:
+                    obstacle = str(busy).partition(" UTC.")[0] + " UTC."  # the rest counts down
+            if obstacle != told:
+                self._screen.line(f"Waiting. {obstacle}")
+            told = obstacle
+            self._cancel.sleep(_ASK_AGAIN_SECONDS)
+        here = self._here
+        after_call(self._control, specs, here.folder, here.secrets, None, self._setting.tell.warn)
+        return Verdict("failed", f"{stopped} To resume, clear this task once the DAG run is over.")
+
+    def _business_date(self) -> str:
+        order, control = self._order, self._control
+        moment = datetime.fromisoformat(order.moment)
+        if order.date:
+            return business_date(self._batch, order.date, moment)
+        # A task that is cleared after the schedule has changed still finds its run.
+        known = holds.date_opened_by(control.database, control.scope, order.batch, order.trigger)
+        return known or date_of(self._batch, moment, is_tick=order.is_tick)
+
+    def _jobs(self) -> set[str]:
+        return policy.jobs_of(self._catalog.specs, self._batch)
+
+    def _why_stopped(self) -> str | None:
+        """`loadbook stop` holds for every later task of the DAG run."""
+        run = self._control.runs.find(self._order.batch, self._date)
+        if run is None or not run.stopped_because:
+            return None
+        since = datetime.fromisoformat(self._order.since)
+        made = self._control.interventions.every()
+        stops = [one for one in made if (one.kind, one.run) == ("stop", run.run)]
+        return str(stops[-1]) if stops and stops[-1].made_at >= since else None
+
+    def _obstacle(self) -> str | None:
+        order, control = self._order, self._control
+        for call in control.interventions.live_calls():
+            if (call.batch, call.pid_space) == (order.batch, HELD) and call.host != order.trigger:
+                if self._line.ask("is_running", call.host):
+                    return f"The batch is held by {call.host}, which Airflow says is running."
+                holds.break_off(control.database, call)
+            elif call.batch == order.batch and call.pid_space != HELD and order.kind == "finish":
+                return f"The batch is still at work in {describe(call)}."
+        return None
+
+    def _run(self) -> RunResult:
+        order, here = self._order, self._here
+        jobs = self._taskless_jobs() if order.kind == "finish" else set(order.jobs)
+        request = RunRequest(
+            batch=order.batch,
+            date=self._date,
+            again=order.again,
+            trigger=order.trigger,
+            part=Part(order.kind, frozenset(jobs), order.holds),
+        )
+        republish = partial(catalog_to_run, here, self._control, self._hear)
+        return run_in(
+            self._setting, self._catalog, request, None if here.site.protected else republish
+        )
+
+    def _taskless_jobs(self) -> set[str]:
+        """Published since the DAG was made, as by a precursor. The run is owed them too."""
+        jobs = self._jobs()
+        if not (new := jobs - set(self._order.jobs)):
+            return new
+        run = self._control.runs.find(self._order.batch, self._date)
+        standings = self._control.runs.standings(run.run) if run else {}
+        others = jobs - new - self._control.interventions.paused().keys()
+        statuses = [
+            "succeeded" if (was := standings.get(job)) and was.is_done else was and was.status
+            for job in others
+        ]
+        if not policy.later_stages_start(self._batch, (one or "blocked" for one in statuses)):
+            return set()
+        self._setting.tell.warn(
+            f"The DAG has no task for {words.some(sorted(new))}, so this one runs what is missing. "
+            "If the DAG is made from exported specs, export them again."
+        )
+        return new
+
+    def _hear(self, event: ProjectEvent) -> None:
+        if isinstance(event, events.RetryLeft):
+            self._may_pass = True
+        elif not isinstance(event, events.StageStarted) or event.jobs:
+            self._progress(event)
+
+    def _verdict(self, result: RunResult) -> Verdict:
+        facts = {"run": result.run, "business_date": result.business_date}
+        if self._order.kind == "job":
+            return replace(self._of_job(result), facts=facts | _counts(result))
+        if result.succeeded:
+            if self._order.kind == "finish":
+                self._screen.line(f"Run {result.run} succeeded.")
+            return Verdict("succeeded", facts=facts)
+        ailing: list[JobResult | Trouble] = [
+            job for job in result.jobs if job.status not in ("succeeded", "paused")
+        ]
+        if self._order.kind == "finish":  # the other tasks' errors, in one place
+            latest = status(self._control, policy.jobs_of).runs
+            ailing += [one for run in latest if run.run == result.run for one in run.troubles]
+        by_job = {one.job: one for one in ailing}
+        troubles(self._screen, ((job, one.status, with_link(one)) for job, one in by_job.items()))
+        unfinished = [*by_job, *(job for job in result.left_to_do if job not in by_job)]
+        why = result.error or f"Not done: {words.some(unfinished)}."
+        outcome: Outcome = "retry" if self._was_cut_short() else "failed"
+        return Verdict(outcome, f"Run {result.run} {result.status}. {why}")
+
+    def _was_cut_short(self) -> bool:
+        """By a signal or by Airflow, as when a worker is drained, and not by `loadbook stop`."""
+        return bool(self._setting.stop.reason) and not self._why_stopped()
+
+    def _of_job(self, result: RunResult) -> Verdict:
+        job = next(iter(result.jobs), None)
+        if job and job.status == "paused":
+            return Verdict("skipped", job.error or "")
+        if result.succeeded:
+            if job is None:
+                self._screen.line(
+                    f"It has already succeeded in run {result.run}, and is not redone. To redo "
+                    "it, use `loadbook run --again`, or trigger the DAG with `date` and `again`."
+                )
+            return Verdict("succeeded")
+        why = (job and with_link(job)) or "It was stopped before it began."
+        if self._may_pass or self._was_cut_short():
+            return Verdict("retry", why)
+        # Under `continue` a failed task holds nothing back, so it may as well show as failed.
+        minds = self._batch.on_failure != "continue"
+        is_excused = job and minds and not policy.holds_back(job.status, self._batch)
+        return Verdict("skipped" if is_excused else "failed", why)
+
+
+def _counts(result: RunResult) -> dict[str, int]:
+    every = result.jobs[0].to_json() if result.jobs else {}
+    return {name: count for name, count in every.items() if name.startswith("rows_")}
