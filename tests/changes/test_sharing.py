@@ -217,6 +217,9 @@ def test_a_load_from_before_a_lost_slot_does_not_hold_the_new_one(crm):
     crm.run("-s a c")
     assert crm.confirmed() > before
     assert (crm.log()["stranded"], crm.log()["lost"]) == (["b"], None)
+    assert crm.cli("why b --wait 0 --json").json["next_step"][-1] == "--again"
+    crm.control("UPDATE change_positions SET as_of = '2020-01-01' WHERE target_table = 'b'")
+    assert crm.log()["lag_seconds"] > 86400
     assert "made again" in crm.run().text
     assert (crm.is_copied(*"abc"), crm.log()["stranded"]) == (True, [])
 

@@ -45,6 +45,13 @@ def test_plan_gives_the_sql_and_changes_nothing(new):
     assert new.slots() == {}
 
 
+def test_plan_sums_up_what_the_first_run_does_for_many_tables(new):
+    new.loads = {f"copy_{number}": {"table": "a"} for number in range(9)}
+    new.save()
+    said = new.cli("plan").out
+    assert (said.count("ADD TABLE"), "the same for 6 more loads" in said) == (3, True)
+
+
 def test_a_source_without_a_log_is_refused(new):
     new.site["connections"]["crm"] = {"type": "sqlite", "path": "crm.sqlite"}
     new.save()

@@ -29,7 +29,7 @@ class LogStatus:
     held_by: str | None  # the load that is furthest behind
     held_because: str | None  # `paused` or `disabled`, if that load is
     position: str | None  # that load's
-    lag_seconds: float | None  # since that was last known to be the log's end
+    lag_seconds: float | None  # the longest that any load has gone since it was at the log's end
     end: str | None  # from here on, as of `looked_at`
     held_bytes: int | None
     lost: str | None
@@ -105,30 +105,28 @@ def _status(
 ) -> LogStatus:
     look = seen.get(row.connection, row.look_error)
     last = look if isinstance(look, Sighting) else Sighting.stored(row)
-    placed = [
-        # Positions in a log that the source no longer has hold nothing, so they come last.
-        (bool(last and at.log != last.end.log), at.at, load.name not in idle, load.name, at)
-        for load in loads
-        if load.name in known and (at := known[load.name].position)
-    ]
-    job = position = lag = None
-    if placed:
-        is_elsewhere, _, _, job, position = min(placed, key=lambda one: one[:4])
-        moments = [known[job].as_of]
-        if last and not is_elsewhere and position.at >= last.end.at:
-            moments.append(last.at)
-        if as_of := max(filter(None, moments), default=None):
-            lag = round(max((datetime.now(UTC) - as_of).total_seconds(), 0), 1)
+    placed = {
+        load.name: at for load in loads if load.name in known and (at := known[load.name].position)
+    }
+    stranded = {name for name, at in placed.items() if last and at.log != last.end.log}
+    # A place in a log that the source no longer has holds nothing, so it comes last.
+    job = min(placed, key=lambda n: (n in stranded, placed[n].at, n not in idle, n), default=None)
+    as_of = {name: moment for name in placed if (moment := known[name].as_of)}
+    for name in as_of.keys() - stranded:
+        if last and placed[name].at >= last.end.at:  # nothing has happened since
+            as_of[name] = max(as_of[name], last.at)
+    now = datetime.now(UTC)
+    lag = round((now - min(now, *as_of.values())).total_seconds(), 1) if as_of else None
     return LogStatus(
         connection=row.connection,
         type=row.type,
         name=row.name,
         loads=len(loads),
         unfollowed=unfollowed(row, loads) if row.type == KEEPS_A_SLOT else (),
-        stranded=tuple(sorted(name for is_elsewhere, _, _, name, _ in placed if is_elsewhere)),
+        stranded=tuple(sorted(stranded)),
         held_by=job,
         held_because=idle.get(job or ""),
-        position=position.text if position else None,
+        position=placed[job].text if job else None,
         lag_seconds=lag,
         end=last.end.text if last else None,
         held_bytes=last.held_bytes if last else None,

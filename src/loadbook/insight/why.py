@@ -154,8 +154,10 @@ def with_findings(
     if source and source.problems and not found.blocked_by:
         advice = "The next run would fail. Put the spec or the source right, then check:"
         return replace(found, advice=advice, next_step=("plan",))
-    if log and log.log and log.log.lost and found.batches and found.advice == _ALL_IS_WELL:
-        advice = "Its change log is lost. Its next run takes a new snapshot, or to do so now:"
+    shared = log.log if log else None
+    is_lost = shared and (shared.lost or found.job in shared.stranded)
+    if is_lost and found.batches and found.advice == _ALL_IS_WELL:
+        advice = "Its place in the log is lost. Its next run takes a new snapshot, or to do so now:"
         again = ("run", found.batches[0], "-s", found.job, "--again")
         return replace(found, advice=advice, next_step=again)
     return found

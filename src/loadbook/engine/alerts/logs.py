@@ -12,6 +12,8 @@ from loadbook.spec.project import Specs
 from loadbook.spec.sizes import about_size
 from loadbook.spec.values import format_duration
 
+_NAMES_SHOWN = 20
+
 
 def news_of_logs(
     author: Author,
@@ -47,4 +49,6 @@ def _worries(rule: Alert, log: LogStatus) -> Iterator[tuple[str, str]]:
         yield "too much held", f"The source of {name} holds {sizes}.{blame}"
     if rule.max_log_lag and timedelta(seconds=log.lag_seconds or 0) > rule.max_log_lag:
         limit = format_duration(rule.max_log_lag)
-        yield "lagging", f"The loads of {name} are more than {limit} behind its change log.{last}"
+        if log.stranded:
+            last = f" A new snapshot is needed for {', '.join(log.stranded[:_NAMES_SHOWN])}."
+        yield "lagging", f"A load of {name} is more than {limit} behind its change log.{last}"

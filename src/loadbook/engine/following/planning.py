@@ -2,6 +2,8 @@
 
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from loadbook.control.backlogs import KEEPS_A_SLOT, log_statuses
 from loadbook.control.store import Control
@@ -12,14 +14,18 @@ from loadbook.spec.jobs import Load
 from loadbook.spec.problems import Origin, Problem
 from loadbook.spec.project import Specs
 
+if TYPE_CHECKING:
+    from loadbook.model.changes import Finding
+
 _WHEREABOUTS = {"type", "host", "port", "database"}
+_ROUTINE, _ROUTINE_SHOWN = "The first run does", 3
 
 
 def inspect_logs(
     here: Workspace, specs: Specs, loads: Sequence[Load], origins: Mapping[str, Origin]
 ) -> tuple[list[Problem], list[Problem]]:
     """Problems and warnings, for these loads that follow a log."""
-    from loadbook.model.changes import Finding
+    from loadbook.model.changes import Finding  # which needs Arrow
 
     problems: list[Problem] = []
     warnings: list[Problem] = []
@@ -30,11 +36,20 @@ def inspect_logs(
                 findings = log.inspect([load for load in loads if load.source == name])
             except LoadbookError as error:
                 findings = [Finding(str(error))]
-            for one in findings:
+            for one in _without_routine(findings):
                 at = origins[one.job] if one.job else here.origin_of(name)
                 found = Problem(at.file, at.line, one.job, here.secrets.redact(one.message))
                 (problems if one.blocks else warnings).append(found)
     return problems, warnings
+
+
+def _without_routine(findings: Sequence["Finding"]) -> list["Finding"]:
+    """The same step for each of 200 new tables would bury the warnings that need reading."""
+    routine = [one for one in findings if not one.blocks and one.message.startswith(_ROUTINE)]
+    if len(rest := routine[_ROUTINE_SHOWN:]) < 2:
+        return list(findings)
+    summary = replace(rest[0], job=None, message=f"{_ROUTINE} the same for {len(rest)} more loads.")
+    return [*(one for one in findings if one not in rest), summary]
 
 
 def left_behind(control: Control, before: Specs | None, specs: Specs) -> Iterator[str]:
