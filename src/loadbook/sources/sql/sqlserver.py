@@ -10,7 +10,7 @@ from loadbook.model.source import Bound, Column, Description
 from loadbook.sources.sql import sqlserver_session, sqlserver_types
 from loadbook.sources.sql.catalog import KeyPart, Listed, described
 from loadbook.sources.sql.dialect import Dialect, Fault, Now, Session
-from loadbook.sources.sql.servers import hidden_transactions, now_by_age
+from loadbook.sources.sql.servers import hidden_transactions, now_by_age, unshared_snapshot
 from loadbook.sources.sql.values import quoted_text
 from loadbook.spec.connections import SqlServerConnection
 
@@ -107,6 +107,12 @@ class SqlServer(Dialect):
 
     def select(self, expression: str, column: Column, as_text: bool) -> str:
         return sqlserver_types.select(expression, column, as_text)
+
+    def join_snapshot(self, session: Session, snapshot: str) -> None:
+        raise unshared_snapshot()
+
+    def leave_snapshot(self, session: Session) -> None:
+        session.rows(f"COMMIT; {sqlserver_session.PLAIN_ISOLATION}")
 
     def extreme(self, column: Column, relation: str, where: str, *, highest: bool) -> str:
         if highest and column.source_type == "rowversion":

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import mssql_python
@@ -14,6 +14,9 @@ from loadbook.sources.sql.dialect import Fault, Query
 from loadbook.sources.sql.fitting import fitted_batch
 from loadbook.sources.sql.rows import CHUNK_BYTES
 from loadbook.spec.connections import SqlServerConnection
+
+SNAPSHOT_ISOLATION = "SET TRANSACTION ISOLATION LEVEL SNAPSHOT"
+PLAIN_ISOLATION = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SELECT 1"
 
 _FIRST_ROWS = 16
 _MOST_ROWS = 65_536
@@ -54,12 +57,14 @@ def connection_string(connection: SqlServerConnection, access: Access) -> str:
 class SqlServerSession:
     def __init__(self, connection_string: str) -> None:
         self._running: Any = None
+        self._isolated = False
         self._lock = threading.Lock()
         self._connection = mssql_python.connect(
             connection_string, autocommit=True, timeout=servers.CONNECT_SECONDS
         )
 
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
+        self._isolated |= sql.startswith(SNAPSHOT_ISOLATION)
         with self._executed(sql) as cursor:
             return [tuple(row) for row in cursor.fetchall()]
 
@@ -77,6 +82,9 @@ class SqlServerSession:
                 self._running.hstmt._cancel()  # SQLCancel, for which the driver has no public name
 
     def close(self) -> None:
+        if self._isolated:  # the driver keeps a closed connection for reuse, as it is
+            with suppress(mssql_python.Error):
+                self.rows(f"IF @@TRANCOUNT > 0 ROLLBACK; {PLAIN_ISOLATION}")
         self._connection.close()
 
     @contextmanager
@@ -104,7 +112,7 @@ _ADVICE: list[tuple[str, servers.Advice]] = [
     ("cannot open database", ("Check the connection's database, and this user's rights.", False)),
     ("login failed|authenticat|credential", ("Check user and password, or `auth`.", False)),
     ("permission", servers.FORBIDDEN),
-    ("invalid (object|column) name", servers.CHANGED),
+    ("invalid (object|column) name|modified by a DDL statement", servers.CHANGED),
     ("establish connection|login timeout|rejected the connection", servers.UNREACHABLE),
     ("link failure|connection (failure|not open)|timeout|deadlock|kill state", servers.AGAIN),
 ]

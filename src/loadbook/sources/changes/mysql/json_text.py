@@ -79,7 +79,7 @@ def _opaque(kind: int, data: bytes) -> str:
     if kind not in (DATE, _TIME, *_MOMENTS):
         text = base64.b64encode(data).decode()
         lines = (text[at : at + _BASE64_LINE] for at in range(0, len(text), _BASE64_LINE))
-        return f'"base64:type{kind}:' + "\n".join(lines) + '"'
+        return f'"base64:type{kind}:' + "\\n".join(lines) + '"'
     (packed,) = struct.unpack("<q", data)
     whole, micros = divmod(abs(packed), 1 << 24)
     rest = f"{whole >> 6 & 63:02}:{whole & 63:02}.{micros:06}"

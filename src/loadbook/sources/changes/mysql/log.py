@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 
 import pymysql
-from pymysql.constants import ER
 
 from loadbook.errors import LoadbookError
 from loadbook.model.access import Access
@@ -207,7 +206,7 @@ class MysqlLog:
                     f"LOCK TABLES {self._dialect.quote(database)}.t{uuid.uuid4().hex} READ"
                 )
             except pymysql.MySQLError as error:
-                return error.args[0] != ER.DBACCESS_DENIED_ERROR
+                return not is_denied(error)
         return True
 
     def _table_findings(
@@ -261,7 +260,7 @@ def _refusal(is_view: bool, name: Name, definition: Definition, head: Head | Non
 
 def _inexact(name: Name, definition: Definition) -> str:
     return (
-        f"{name[1]!r} is a {definition.engine} table, which has no snapshots: writers wait while it "
-        "is read, and a change made just then may be applied twice, to the same end. "
+        f"{name[1]!r} is a {definition.engine} table, which has no snapshots: writers wait while "
+        "it is read, and a change made just then may be applied twice, to the same end. "
         "ALTER TABLE ... ENGINE = InnoDB avoids both."
     )

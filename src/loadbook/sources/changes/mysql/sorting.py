@@ -84,6 +84,7 @@ class Sorter:
             elif kind in ev.BEGINNINGS:
                 if self._open:  # the server crashed while it wrote the last transaction
                     self._undo({}, at)
+                self._doubt = None
                 exact = kind in ev.MYSQL_GTIDS and int.from_bytes(body[42:49], "little") % (1 << 55)
                 self._micros = exact or seconds * 1_000_000
             elif kind in (ev.QUERY, ev.COMPRESSED_QUERY):
@@ -97,7 +98,7 @@ class Sorter:
         elif kind == ev.XA_PREPARE:
             self._prepare(at, body)
         elif kind == ev.LOAD_QUERY:
-            self._doubt = _STATEMENT
+            self._distrust(at)
         elif kind == ev.PARTIAL_UPDATE:
             if followed := self._by_id.get(body[:6]):
                 self._add(followed[0], PARTIAL, at, 0, b"")
@@ -115,7 +116,9 @@ class Sorter:
             part.decode(errors="replace") for part in (body[9:middle], body[middle + 2 : end])
         )
         spool = self.spools.get((self._fold(database), self._fold(table)))
-        found = spool and (spool, self.layouts.setdefault(body[end + 1 :], len(self.layouts)))
+        found = None
+        if spool:
+            found = spool, self.layouts.setdefault(body[end + 1 :], len(self.layouts))
         self._maps[body] = found
         return found
 
@@ -201,7 +204,7 @@ class Sorter:
         database = body[start : start + length].decode(errors="replace")
         effect = effect_of(sql.decode(errors="replace"), database, escapes=escapes)
         if effect.writes:
-            self._doubt = _STATEMENT
+            self._distrust(at)
         broken = list(effect.broken)
         if effect.emptied:
             spool = self.spools.get((self._fold(effect.emptied[0]), self._fold(effect.emptied[1])))
@@ -235,6 +238,11 @@ class Sorter:
             named = known[0] == database and table in ("", known[1])
             if named or (unreadable and not "".join(known).isascii()):
                 spool.broken = (at, why)
+
+    def _distrust(self, at: int) -> None:
+        """Now, since no commit may follow; and at the commit, which XA may put off."""
+        self._doubt = _STATEMENT
+        self._break_all(at, _STATEMENT)
 
     def _break_all(self, at: int, why: str) -> None:
         for spool in self.spools.values():

@@ -25,10 +25,10 @@ _FILLERS = frozenset(
     ("OR", "REPLACE", "ONLINE", "IGNORE", "LOCAL", "NO_WRITE_TO_BINLOG", "IF", "NOT", "EXISTS")
 )
 _WRITE_FILLERS = frozenset(("INTO", "FROM", "IGNORE", "LOW_PRIORITY", "DELAYED", "QUICK"))
-# Clauses of ALTER TABLE that leave every row as it is, and hide no earlier cascade.
+# Clauses of ALTER TABLE that leave every row as it is, and hide no earlier cascade or default.
 _HARMLESS = re.compile(
     r"(ADD (INDEX|KEY|UNIQUE|FULLTEXT|SPATIAL|CONSTRAINT|FOREIGN|CHECK|PARTITION)"
-    r"|(DROP|RENAME|ALTER) (INDEX|KEY|CHECK)|ALTER (COLUMN )?\S+ (SET|DROP)"
+    r"|(DROP|RENAME|ALTER) (INDEX|KEY|CHECK)|ALTER (COLUMN )?\S+ SET(?! DEFAULT NULL)"
     r"|(DISABLE|ENABLE) KEYS|(REORGANIZE|COALESCE|ANALYZE|OPTIMIZE|REBUILD) PARTITION)( .*)?"
     r"|((ALGORITHM|LOCK|COMMENT|AUTO_INCREMENT|ROW_FORMAT|STATS_\w+)( =)? \S+ ?)+|FORCE|"
 )

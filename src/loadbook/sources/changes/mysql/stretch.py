@@ -13,13 +13,14 @@ from loadbook.model.cancel import Cancel
 from loadbook.model.changes import Changes, Emptied, Gap, Tail
 from loadbook.model.receipt import Position
 from loadbook.model.source import Description, Request
+from loadbook.sources.changes.columns import check_columns, digests
 from loadbook.sources.changes.mysql.client import Client
 from loadbook.sources.changes.mysql.decoding import Decoder, batches, moved
 from loadbook.sources.changes.mysql.images import Images
 from loadbook.sources.changes.mysql.places import place_of
 from loadbook.sources.changes.mysql.spool import DELETE, Spool
 from loadbook.sources.changes.mysql.statements import Name
-from loadbook.sources.changes.mysql.tables import Cascade, Stored, stored_columns
+from loadbook.sources.changes.mysql.tables import Cascade, stored_columns
 from loadbook.spec.jobs import Load
 
 
@@ -32,7 +33,7 @@ class Followed:
 
 def facts_of(table: Description) -> dict[str, dict[str, int]]:
     """By these, a change of columns is seen even if it was kept out of the log."""
-    return {"columns": {c.name: zlib.crc32(c.source_type.encode()) for c in table.columns}}
+    return {"columns": digests({c.name: c.source_type for c in table.columns})}
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,8 @@ class BinlogStretch:
         if not quiet or facts != after.facts:
             with self.client.session(cancel) as session:
                 stored = stored_columns(session, followed.name)
-            _check_columns((after.facts or facts)["columns"], facts["columns"], stored)
+            plain = {name for name, column in stored.items() if column.defaults_to_null}
+            check_columns((after.facts or facts)["columns"], facts["columns"], plain)
         for cascade, spool in followed.parents:
             self._check_cascade(cascade, spool, after.at, cancel)
         position = replace(self.end if self.end.at > after.at else after, facts=facts)
@@ -118,15 +120,3 @@ class BinlogStretch:
         except (ValueError, LookupError, struct.error, zlib.error) as error:
             # The error's own words may hold a value.
             raise Gap(f"a row in the log could not be decoded ({type(error).__name__})") from None
-
-
-def _check_columns(
-    before: Mapping[str, int], now: Mapping[str, int], stored: Mapping[str, Stored]
-) -> None:
-    for name in {**before, **now}:
-        if name not in now or name not in stored:
-            raise Gap(f"its column {name!r} was dropped or renamed")
-        if name not in before and not stored[name].defaults_to_null:
-            raise Gap(f"its column {name!r} was added with values that the log does not carry")
-        if before.get(name, now[name]) != now[name]:
-            raise Gap(f"the type of its column {name!r} was changed")

@@ -1,0 +1,1 @@
+"""Change Tracking of SQL Server and Azure SQL."""
