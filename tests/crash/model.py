@@ -23,6 +23,15 @@ LOADS = {
         "deletes": "hard",
     },
 }
+FROM_A_LOG = {
+    "log": {"table": "items", "pattern": "cdc_merge", "keys": ["id"]},
+    "history_from_log": {
+        "table": "items",
+        "pattern": "scd2_merge",
+        "keys": ["id"],
+        "changes": "log",
+    },
+}
 
 
 @dataclass

@@ -12,13 +12,16 @@ from random import Random
 
 import pytest
 
+import loadbook.sources.changes
+import loadbook.spec.checks.changes
 import loadbook.targets
 from loadbook import Project
 from loadbook.control.ledger import Ledger
 from loadbook.engine.load import attempt, loading, slices
 from loadbook.errors import LoadbookError
 from loadbook.targets.delta.table import LakeTable
-from tests.crash.model import LOADS, Expected, World, adds_up, landed
+from tests.crash.model import FROM_A_LOG, LOADS, Expected, World, adds_up, landed
+from tests.patterns.memory_log import MemoryChangeLog
 from tests.targets.places import open_place
 
 BEFORE_COMMIT = ("reading", "read", "staged", "lease checked")
@@ -40,7 +43,7 @@ class Story:
         self.sprung = False
         self.day = date(2026, 1, 1)
         connections = {"s": {"type": "sqlite", "path": "source.db"}, "t": place.connection}
-        load = {"source": "s", "target": "t", "retries": 0, **LOADS[name]}
+        load = {"source": "s", "target": "t", "retries": 0, **(LOADS | FROM_A_LOG)[name]}
         spec = {"name": "p", "connections": connections, "loads": {"job": load}}
         (folder / "loadbook.yaml").write_text(json.dumps(spec))
         self._instrument(monkeypatch)
@@ -134,6 +137,9 @@ class Story:
             target.open = opened
             return target
 
+        log = MemoryChangeLog(lambda: self._reach("reading"))
+        monkeypatch.setattr(loadbook.spec.checks.changes, "HAVE_A_LOG", ("sqlite",))
+        monkeypatch.setattr(loadbook.sources.changes, "open_log", log.opened)
         monkeypatch.setattr(slices, "_chunks", chunks)
         monkeypatch.setattr(loading.Loading, "write", write)
         monkeypatch.setattr(loadbook.targets, "open_target", open_target)
@@ -166,7 +172,7 @@ class Story:
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", LOADS)
+@pytest.mark.parametrize("name", LOADS | FROM_A_LOG)
 @pytest.mark.parametrize("kind", ["delta", "duckdb", "postgres"])
 def test_the_target_equals_the_model(kind, name, request, tmp_path, monkeypatch):
     story = Story(tmp_path, open_place(kind, request), name, kind, monkeypatch)

@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 import pyarrow as pa
 
-from loadbook.model.changes import Changes, Gap, Snapshot, Tail
+from loadbook.model.changes import Backlog, Changes, Gap, Snapshot, Tail
 from loadbook.model.receipt import Position
 from loadbook.model.source import Chunk
 
@@ -78,3 +78,45 @@ def _has_default(old, new):
 
 def _with_columns(row, names):
     return pa.record_batch({n: row[n] if n in row.schema.names else pa.nulls(1) for n in names})
+
+
+class MemoryChangeLog:
+    """The same as a connection's ChangeLog, which forgets what has been acknowledged."""
+
+    def __init__(self, on_read):
+        self.log, self.on_read, self.acknowledged = MemoryLog(), on_read, 0
+        self.snapshot = self.log.snapshot
+
+    def opened(self, connection, access, source, name):
+        self.log.source = source
+        return self
+
+    @property
+    def end(self):
+        return place(len(self.log.states) - 1)
+
+    def read(self, loads, since, folder, cancel):
+        return self
+
+    def covers(self, load, after):
+        return True
+
+    def tail(self, load, table, request, after, cancel):
+        if after.at < self.acknowledged:
+            raise Gap("that part of the log was let go")
+        tail = self.log.tail(load, table, request, after, None, cancel)
+
+        def changes():
+            yield from tail.changes
+            self.on_read()
+
+        return Tail(changes(), tail.position, tail.quiet)
+
+    def acknowledge(self, position):
+        self.acknowledged = max(self.acknowledged, position.at)
+
+    def backlog(self, since):
+        return Backlog(self.end)
+
+    def close(self):
+        pass

@@ -15,14 +15,27 @@ def kept_columns(load: Load, table: Description) -> list[str]:
         column.name
         for column in table.columns
         if column.name not in load.drop
+        and not _tells_of_the_change(load, column.name)
         and (
             not load.columns or column.name in load.columns or (load.files and column.name == FILE)
         )
     ]
 
 
+def _tells_of_the_change(load: Load, name: str) -> bool:
+    """Of a change table's columns, the operation and SQL Server's own, unless asked for."""
+    changes = load.change_table
+    own = changes is not None and (name == changes.operation or name.startswith("__$"))
+    return own and name not in load.columns
+
+
+def _of_changes(load: Load) -> tuple[str, ...]:
+    return (load.change_table.operation, *load.change_table.order) if load.change_table else ()
+
+
 def columns_to_read(load: Load, table: Description, loaded: Iterable[str]) -> tuple[str, ...]:
     needed = {*loaded, load.deleted_flag, *load.watermark, *load.only, *load.expect.not_null}
+    needed.update(_of_changes(load))
     return tuple(column.name for column in table.columns if column.name in needed)
 
 
@@ -62,8 +75,11 @@ def _named(load: Load) -> Iterator[tuple[str, str]]:
         *("keys", "dedupe_keys", "watermark", "target_partitions"),
         *("columns", "drop", "rename", "cast", "mask", "only"),
     )
+    of_changes = _of_changes(load)
+    yield from (("changes", name) for name in of_changes)
     for field in fields:
-        yield from ((field, name) for name in getattr(load, field))
+        if field != "watermark" or load.watermark != of_changes[1:2]:
+            yield from ((field, name) for name in getattr(load, field))
     yield from (("expect.not_null", name) for name in load.expect.not_null)
     if load.deleted_flag:
         yield "deleted_flag", load.deleted_flag

@@ -13,6 +13,7 @@ from loadbook.model.source import LONG_NUMBER, Bound, Description
 from loadbook.model.writes import Append, Decision, History, Upsert, Write
 from loadbook.patterns import decide
 from loadbook.shaping.columns import column_problems
+from loadbook.shaping.envelopes import unwrapped
 from loadbook.shaping.layout import Layout, lay_out
 from loadbook.shaping.rules import Surroundings
 from loadbook.spec.connections import Connection
@@ -83,6 +84,13 @@ class Start:
                 f"cannot read again: {receipt.doubt}. If it is as you want it, say so with "
                 f"`loadbook reset {load.name}`."
             )
+        was = tuple(((receipt and receipt.changes) or {}).get("order", ()))
+        if load.change_table and load.change_table.order[: len(was)] != was:
+            raise LoadbookError(
+                f"The rows in {load.lands_in!r} were ordered by {', '.join(was)}, and cannot be "
+                "compared with changes in another order. Add columns only to the end of "
+                "`changes.order`, or give the load a new `target_table`."
+            )
 
 
 @dataclass(frozen=True)
@@ -139,6 +147,7 @@ def check_owner(
 def set_course(start: Start, table: Description) -> Course:
     load, decision = start.load, start.decision
     loaded = start.receipt.columns if start.receipt else ()
+    table = unwrapped(load, table, [column.source for column in loaded if not column.gone])
     if problems := column_problems(load, table, {column.source for column in loaded}):
         raise ColumnProblems(problems)
     layout = lay_out(load, table, decision.write, start.around, start.held, loaded)

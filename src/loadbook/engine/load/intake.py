@@ -20,6 +20,7 @@ from loadbook.model.source import Description, Request, Source
 from loadbook.model.target import LOADED_AT, Opening, Scope, ended_by
 from loadbook.model.writes import Append
 from loadbook.shaping.columns import columns_to_read
+from loadbook.shaping.envelopes import as_the_feed_sees_it
 
 READERS = min(os.cpu_count() or 1, 8)  # per load
 
@@ -108,7 +109,7 @@ def intake_for(
     scratch = opening.scratch / "feed"
     scratch.mkdir(exist_ok=True)
     ask = Ask(
-        load=start.load,
+        load=as_the_feed_sees_it(start.load),
         scratch=scratch,
         cancel=opening.cancel,
         supervisor=supervisor,

@@ -3,7 +3,7 @@
 import json
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from operator import attrgetter
 from typing import TYPE_CHECKING
@@ -46,6 +46,7 @@ from loadbook.spec.jobs import Load
 if TYPE_CHECKING:
     from loadbook.engine.load.resuming import Keeping
 
+_MOST_SKEW = timedelta(hours=1)  # a stamp further ahead is a fault, and is not followed
 _WORTH_A_COMMIT = 10_000  # unchanged rows that a higher watermark would save reading again
 
 
@@ -144,7 +145,13 @@ class Loading:
 
     @cached_property
     def now(self) -> datetime:
-        return datetime.now(UTC)
+        """After the run's start and the table's last load, though other hosts' clocks are ahead."""
+        now, held = datetime.now(UTC), self.table.receipt
+        before = [self.attempt.run_started_at]
+        if held and held.loaded_since:
+            before.append(datetime.fromisoformat(held.loaded_since))
+        ahead = [moment for moment in before if now <= moment < now + _MOST_SKEW]
+        return max(ahead) + timedelta.resolution if ahead else now
 
     @cached_property
     def shaper(self) -> Shaper:

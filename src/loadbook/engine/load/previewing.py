@@ -53,6 +53,8 @@ def preview(load: Load, ports: Ports, project: str, environment: str) -> Preview
                 return Preview([str(error)], reads=reads, unadopted=has_rows)
             around = ports.surroundings(load)
             start = Start(load, ports.source_connection, around, held, receipt)
+            if load.change_table:
+                start.check()
             table = intake_for(start, ports, opening, Unsupervised()).describe()
         if table is None:
             return Preview([], reads="what the source has by then: it shows no rows now")
@@ -64,17 +66,20 @@ def preview(load: Load, ports: Ports, project: str, environment: str) -> Preview
         raise
     except LoadbookError as error:
         return Preview([str(error)])
+    goes_on_in_log = load.follows_log and receipt is not None and not course.starts_over
     return Preview(
         problems=[],
         rules=list(_rules(course)),
         reads=_reads(course, first=receipt is None),
         rereads=course.starts_over is not None,
-        estimated_rows=None if course.mark else table.estimated_rows,
+        estimated_rows=None if course.mark or goes_on_in_log else table.estimated_rows,
     )
 
 
 def _reads(course: Course, *, first: bool) -> str:
-    rows = "every row"
+    if course.load.follows_log and not (first or course.starts_over):
+        return "the change log, from where the last run left it"
+    rows = "every change" if course.load.change_table else "every row"
     if course.since is not None:
         rows = f"rows where {course.load.watermark[0]} is {course.since!s} or later"
     if course.starts_over:

@@ -74,7 +74,7 @@ class SliceWork:
         ):
 
             def shaped_rows() -> Generator[tuple[Shaped, pa.Array | None]]:
-                for chunk in self._discreetly(source, _chunks(source, piece, cancel)):
+                for chunk in chunks_of(self.shaper, source, piece, cancel):
                     shaped = self.shaper.shape(chunk)
                     progress(shaped.counts)
                     stamps = self._observe(chunk, shaped, seen)
@@ -98,24 +98,11 @@ class SliceWork:
     ) -> list[Path] | None:
         """None if some row's key cannot be told."""
         with spool(self.scratch, f"keys-{uuid.uuid4().hex}", number) as keys:
-            for chunk in self._discreetly(source, _chunks(source, piece, cancel)):
+            for chunk in chunks_of(self.shaper, source, piece, cancel):
                 if chunk.unreadable:
                     return None
                 keys.add(self.shaper.keys(chunk))
         return keys.files
-
-    def _discreetly(self, source: Source | Feed, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
-        """A server's error may quote a masked value. A feed words its errors itself."""
-        try:
-            yield from chunks
-        except LoadbookError as error:
-            if self.shaper.load.mask and not isinstance(source, Feed):
-                load, table = self.shaper.load, self.shaper.table
-                names = {load.source, table.table, f"{table.schema}.{table.table}"}
-                names |= {column.name for column in table.columns}
-                error.args = (_without_quotes(str(error), names),)
-                raise error from None
-            raise
 
     def _observe(self, chunk: Chunk, shaped: Shaped, seen: Seen) -> pa.Array | None:
         """Gives the watermark of each row kept."""
@@ -188,6 +175,20 @@ def readers_for(
 
 def _unheard(counts: Counts) -> None:
     pass
+
+
+def chunks_of(shaper: Shaper, source: Source | Feed, piece: Any, cancel: Cancel) -> Iterator[Chunk]:
+    """A server's error may quote a masked value. A feed words its errors itself."""
+    try:
+        yield from _chunks(source, piece, cancel)
+    except LoadbookError as error:
+        if shaper.load.mask and not isinstance(source, Feed):
+            load, table = shaper.load, shaper.table
+            names = {load.source, table.table, f"{table.schema}.{table.table}"}
+            names |= {column.name for column in table.columns}
+            error.args = (_without_quotes(str(error), names),)
+            raise error from None
+        raise
 
 
 def _without_quotes(message: str, names: set[str]) -> str:

@@ -30,6 +30,12 @@ def backfill(
     desk: Desk, job: str, start: str, end: str, *, chunk: str | None = None, again: bool = False
 ) -> Mended:
     load = desk.load(job)
+    if load.takes_changes:
+        again_reads = "a new snapshot" if load.follows_log else "every change that is still there"
+        raise LoadbookError(
+            f"{job!r} applies changes in their order, so it has no range to read again. After "
+            f"`loadbook reset {job}`, its next run merges {again_reads}."
+        )
     with desk.ports(load) as ports, desk.look(ports, load.lands_in) as table:
         begin = _start(load, ports, table)
         whole = Span.typed(_cursor(begin, ports), start, end)

@@ -86,10 +86,10 @@ def _table(desk: Desk, load: Load) -> Mended:
             held, retention = table.receipt, ports.settings.retention
             drop_kept(table, opening, attempt, ports, supervisor, expired_only=True)
             found[:] = [_tidy(table, retention, recheck)]
-            aside = replace(opening, table=load.rejects_land_in, partitions=())
-            with ports.target.open(aside) as rejects:
-                if _is_ours(rejects, attempt):
-                    found.append(_tidy(rejects, retention, recheck))
+            for name in _beside(load):
+                with ports.target.open(replace(opening, table=name, partitions=())) as aside:
+                    if _is_ours(aside, attempt):
+                        found.append(_tidy(aside, retention, recheck))
             for step in _steps(sum(found, Tidied())):
                 supervisor.note("info", step)
             stays = held.watermark if held else None
@@ -102,7 +102,7 @@ def _table(desk: Desk, load: Load) -> Mended:
     else:
         try:
             with desk.ports(load) as ports:
-                for name in (load.lands_in, load.rejects_land_in):
+                for name in (load.lands_in, *_beside(load)):
                     with desk.look(ports, name) as table:
                         found.append(_tidy(table, ports.settings.retention, None))
         except LoadbookError as error:
@@ -110,6 +110,10 @@ def _table(desk: Desk, load: Load) -> Mended:
     total = sum(found, Tidied())
     facts = {name: size for name, size in asdict(total).items() if name != "committed"}
     return replace(plan, steps=_steps(total), facts=facts)
+
+
+def _beside(load: Load) -> list[str]:
+    return [load.rejects_land_in, *([load.tombstones_land_in] if load.change_table else [])]
 
 
 def _is_ours(table: Table, attempt: Attempt) -> bool:

@@ -12,9 +12,10 @@ import pyarrow.compute as pc
 
 from loadbook.compare.spool import Pile
 from loadbook.engine.load.attempt import on_table, with_second_thoughts
+from loadbook.engine.load.changes.log import LogLoad
 from loadbook.engine.load.course import Start
 from loadbook.engine.load.intake import intake_for
-from loadbook.engine.load.loading import Loading
+from loadbook.engine.load.loading import Loading, loading_for
 from loadbook.engine.load.ports import Ports
 from loadbook.engine.load.reading import Read
 from loadbook.engine.mending.desk import Desk, Mended
@@ -130,6 +131,11 @@ def _retry(
     def work(memory: Any, table: Table, opening: Opening, _: bool) -> Outcome:
         receipt, around = table.receipt, ports.surroundings(load)
         Start(load, ports.source_connection, around, table.schema, receipt).check()
+        if load.follows_log:
+            following = LogLoad(load, table, opening, attempt, ports, supervisor)
+            outcome, loading, read = following.afresh()
+            _drop_mended(loading, read, None)
+            return outcome
         anew = receipt and replace(receipt, fingerprint="")
         start = Start(load, ports.source_connection, around, table.schema, anew)
         intake = intake_for(start, ports, opening, supervisor, memory)
@@ -140,7 +146,8 @@ def _retry(
                     f"stay. {' '.join(delivery.reading.warnings)}".strip()
                 )
             course = replace(course, starts_over=None)
-            loading = Loading(course, intake, delivery, table, opening, attempt, ports, supervisor)
+            rest = (table, opening, attempt, ports, supervisor)
+            loading = loading_for(load)(course, intake, delivery, *rest)
             read = loading.read()
         outcome = loading.write(read)
         accumulates = start.decision.by_watermark or isinstance(start.decision.write, Append)

@@ -203,4 +203,9 @@ def _steps(way: _Way) -> list[str]:
     if now.watermark or then.watermark:
         texts = [mark.text if mark else "none" for mark in (now.watermark, then.watermark)]
         steps.append(f"Move the watermark from {texts[0]} to {texts[1]}.")
+    if now.position:
+        steps.append(
+            "Move its place in the change log back too. If the source has let that part go, the "
+            "next run merges a new snapshot."
+        )
     return steps

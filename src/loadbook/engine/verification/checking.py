@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from loadbook.compare.workspace import Workspace, in_workspace
 from loadbook.engine.load.attempt import on_table
+from loadbook.engine.load.changes.log import LogLoad
 from loadbook.engine.load.ports import Ports
 from loadbook.engine.verification.differences import KINDS, Differences
 from loadbook.engine.verification.quick import Unsuited, shortlist
@@ -19,6 +20,11 @@ from loadbook.model.target import Opening, Table
 from loadbook.model.verification import Verification
 from loadbook.model.writes import Append
 from loadbook.spec.jobs import Load
+
+ONLY_CHANGES = (
+    "A change table records changes, and does not show the rows as they now are, so there is "
+    "nothing to compare the target with."
+)
 
 
 @dataclass(frozen=True)
@@ -82,7 +88,10 @@ def compare(sides: Sides, *, repair: bool = False) -> tuple[Verification, Mendin
 
 
 def _check(bench: Bench, attempt: Attempt, manner: Manner) -> tuple[Verification, Counts]:
+    if bench.load.change_table:
+        return Verification(bench.load.name, "skipped", notes=(ONLY_CHANGES,)), Counts()
     focus, notes, quick = Focus(), [], False
+    whole_bench = bench
     if manner.quick:
         try:
             short = shortlist(bench)
@@ -94,15 +103,33 @@ def _check(bench: Bench, attempt: Attempt, manner: Manner) -> tuple[Verification
         nothing = "The source has no rows and no columns now, so nothing was compared."
         return Verification(bench.load.name, "skipped", notes=(nothing,)), Counts()
     sides.focus = focus
-    result, mending = compare(sides, repair=manner.repair)
+    result, mending = compare(sides, repair=manner.repair and not bench.load.follows_log)
     counts = with_the_rest(sides, Counts())
-    if mending.differences:
+    if bench.load.follows_log and result.differences and manner.repair:
+        counts = _merge_a_snapshot(whole_bench, attempt)
+        result = replace(result, mended=result.differences, repaired=not result.unloadable)
+    elif bench.load.follows_log and result.differences:
+        notes.append(
+            "Changes since the last run count as differences. Any that outlast a run are mended "
+            "by --repair."
+        )
+    elif mending.differences:
         counts = commit_repair(sides, mending, attempt.id)
         whole = mending.differences == result.differences and not result.unloadable
         result = replace(result, mended=mending.differences, repaired=whole)
     if manner.repair and (left := result.differences - result.mended):
         notes.append(f"{mending.left}: {left:,}.")
     return replace(result, quick=quick, notes=(*notes, *result.notes)), counts
+
+
+def _merge_a_snapshot(bench: Bench, attempt: Attempt) -> Counts:
+    """Rows mended one by one would be ahead of the table's place in the log."""
+    if bench.table.receipt is None:
+        raise LoadbookError(f"There is no table to repair yet. Run {bench.load.name} first.")
+    following = LogLoad(
+        bench.load, bench.table, bench.opening, attempt, bench.ports, bench.supervisor
+    )
+    return following.afresh()[0].counts
 
 
 def _notes(sides: Sides, result: Verification, found: Differences | None) -> Iterator[str]:

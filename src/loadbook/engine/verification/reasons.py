@@ -93,6 +93,11 @@ def _of_a_difference(seen: Sighting, sample: Sample) -> tuple[Reason, str]:
         what = f"Source and target differ in {', '.join(sample.source)}. {_loaded(seen)}"
     else:
         what = f"The target has it {sample.copies} times."
+    if seen.sides.bench.load.follows_log:
+        return "waiting", (
+            f"{what} If it has changed since the last run, the next will set that right. If not, "
+            "`loadbook verify --repair` does."
+        )
     if sample.pending:
         later = sample.kind == "extra" and not seen.chunks and seen.sides.bench.load.deletes_every
         run = "The next run that looks for deletes" if later else "The next run"

@@ -18,7 +18,7 @@ from loadbook.engine.load.attempt import opening_for
 from loadbook.engine.load.course import check_owner
 from loadbook.engine.load.ports import Ports
 from loadbook.engine.load.writing import scan_as
-from loadbook.engine.verification.checking import compare
+from loadbook.engine.verification.checking import ONLY_CHANGES, compare
 from loadbook.engine.verification.keys import parse_key, typed_key
 from loadbook.engine.verification.reasons import Sighting, explain
 from loadbook.engine.verification.sides import Bench, Focus, Sides, read_sides
@@ -26,7 +26,7 @@ from loadbook.errors import LoadbookError, suggest
 from loadbook.model.attempt import Unsupervised
 from loadbook.model.cancel import Cancel
 from loadbook.model.source import Chunk
-from loadbook.model.target import LOADED_AT, RUN, Scope, ended_by
+from loadbook.model.target import LOADED_AT, ORDER, RUN, Scope, ended_by
 from loadbook.model.verification import Trace
 from loadbook.shaping.convert import convert, shown
 from loadbook.sources.sql.narrowed import Narrowed, equal_to
@@ -64,6 +64,11 @@ def _rerun(specs: Specs, job: str) -> tuple[str, ...]:
 
 
 def trace_load(load: Load, ports: Ports, owner: tuple[str, str], key: Sequence[str]) -> Trace:
+    if load.change_table:
+        raise LoadbookError(
+            f"{ONLY_CHANGES} Look up the key in {load.lands_in}, whose {ORDER} tells the change "
+            f"that each row came from, and in {load.tombstones_land_in} if it was deleted."
+        )
     ports.scratch.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=ports.scratch) as scratch:
         opening = opening_for(load, ports, uuid.uuid4().hex, Path(scratch), Cancel())

@@ -31,6 +31,9 @@ def check_changes(job: Draft[Load]) -> Found:
             if column in load.mask and column not in load.watermark:
                 message = f"`changes` needs the values of {column!r}, which is masked."
                 yield job.at("mask", column), f"{message} Remove it from `mask`."
+        if table.after and load.table:
+            message = "Only the JSON of files and endpoints has `before` and `after` objects."
+            yield job.at("changes"), f"{message} Remove them, and name a table of plain columns."
         if load.deletes_every:
             message = "A change table tells of its deletes, so no keys are scanned."
             yield job.at("deletes_every"), f"{message} Remove `deletes_every`."

@@ -29,10 +29,10 @@ class Landing:
     connection: str
     table: str
     origin: Origin
-    rejects: bool = False
+    aside: str = ""  # what it holds, if not the load's own rows
 
     def __str__(self) -> str:
-        holder = f"the rejected rows of {self.job!r}" if self.rejects else repr(self.job)
+        holder = f"the {self.aside} of {self.job!r}" if self.aside else repr(self.job)
         return f"{holder} ({self.origin})"
 
 
@@ -100,7 +100,9 @@ def _landings(name: str, job: Draft[Load]) -> Iterator[Landing]:
     origin = job.at("target_table" if load.target_table else "renamed_from")
     yield Landing(name, load.target, load.lands_in, origin)
     if load.expect.max_rejected:
-        yield Landing(name, load.target, load.rejects_land_in, origin, rejects=True)
+        yield Landing(name, load.target, load.rejects_land_in, origin, "rejected rows")
+    if load.change_table:
+        yield Landing(name, load.target, load.tombstones_land_in, origin, "tombstones")
 
 
 def _bad_name(load: Load, place: _Place) -> str | None:
@@ -118,7 +120,7 @@ def _bad_name(load: Load, place: _Place) -> str | None:
 def _clash(landing: Landing, first: Landing | None) -> str | None:
     if first is None:
         return None
-    what = "Its rejected rows land" if landing.rejects else "It lands"
+    what = f"Its {landing.aside} land" if landing.aside else "It lands"
     same = (first.connection, first.table) == (landing.connection, landing.table)
     alias = "" if same else f", as {first.table!r} on {first.connection!r}"
     return (
@@ -141,7 +143,7 @@ def _source_address(job: Draft[Load], places: Mapping[str, _Place]) -> Address |
 def _nested(tables: Mapping[Address, Landing]) -> Iterator[tuple[Landing, Landing]]:
     for address, inner in tables.items():
         outer = next((tables[one] for one in _folders_around(address) if one in tables), None)
-        if outer and not inner.rejects:
+        if outer and not inner.aside:
             yield inner, outer
 
 

@@ -128,12 +128,13 @@ class _Examiner:
         course = set_course(replace(start, held=found.schema, receipt=receipt), described)
 
         held = HeldRows(course, table, self.opening)
+        by_watermark = course.by_watermark and not load.change_table
         live = held.check_keys() if course.merges else rows
         found.steps.append(f"Rows kept as they are: {rows:,}.")
         if pairing.added:
             names = ", ".join(one.name for one in pairing.added)
             found.steps.append(f"Columns added, null in those rows: {names}.")
-        found.steps.append(self._position(course, held) if course.by_watermark else _next(course))
+        found.steps.append(self._position(course, held) if by_watermark else _next(course))
         if isinstance(course.write, History) and CURRENT not in table.schema.names:
             found.steps.append(
                 "It also rewrites the held rows once, each as its key's first version, with a "
@@ -166,6 +167,11 @@ class _Examiner:
         if self.wishes.watermark is not None and not decision.by_watermark:
             raise LoadbookError(
                 f"This {load.pattern} reads by no watermark. Leave --watermark out."
+            )
+        if load.change_table and (self.wishes.watermark is not None or load.carried_watermark):
+            raise LoadbookError(
+                "The held rows do not tell which change each came from, so no watermark can be "
+                "checked against them. Leave it out. To skip old changes, give `start_at`."
             )
         if load.files and isinstance(decision.write, Append):
             raise LoadbookError(
@@ -218,5 +224,7 @@ def _next(course: Course) -> str:
         return "The next run replaces them all, as full_reload does."
     if isinstance(course.write, Append):
         return "The next run adds every row that it reads, as append does."
+    if course.load.change_table:
+        return "The next run applies every change that the source still has, in order."
     gone = ", and ends rows that the source lacks" if course.finds_deletes else ""
     return f"The next run reads every row, writes what differs{gone}."

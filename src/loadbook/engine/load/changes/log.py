@@ -15,7 +15,7 @@ from loadbook.engine.load.intake import TableIntake, intake_for
 from loadbook.engine.load.loading import Loading
 from loadbook.engine.load.ports import Ports
 from loadbook.engine.load.reading import Read
-from loadbook.errors import LoadbookError
+from loadbook.engine.load.upkeep import keep_up
 from loadbook.model.attempt import Attempt, Outcome, Supervisor
 from loadbook.model.changes import Emptied, Following, Gap, Tail
 from loadbook.model.counts import Counts
@@ -24,48 +24,87 @@ from loadbook.model.receipt import Position, Receipt
 from loadbook.model.source import Reading
 from loadbook.model.target import Change, Opening, Table
 from loadbook.model.writes import History
+from loadbook.spec.jobs import Load
 
 
-def follow_log(
-    start: Start,
-    table: Table,
-    opening: Opening,
-    attempt: Attempt,
-    ports: Ports,
-    supervisor: Supervisor,
-) -> Outcome:
-    load, following, cancel = start.load, ports.following, opening.cancel
-    intake = intake_for(start, ports, opening, supervisor)
-    if following is None or not isinstance(intake, TableIntake):
-        raise LoadbookError(f"{load.name!r} follows a change log, which only a run can read.")
-    rest = (table, opening, attempt, ports, supervisor)
-    course = set_course(start, intake.source.describe(load))
-    if start.receipt and course.starts_over is None:
-        assert start.receipt.position is not None
-        request, after = intake.request(course), start.receipt.position
+@dataclass(frozen=True)
+class LogLoad:
+    load: Load
+    table: Table
+    opening: Opening
+    attempt: Attempt
+    ports: Ports
+    supervisor: Supervisor
+
+    def run(self) -> Outcome:
+        return self.follow() or self.snapshot()[0]
+
+    def follow(self) -> Outcome | None:
+        """None if only a snapshot can bring the table up to date."""
+        after = self.table.receipt and self.table.receipt.position
+        if not after:
+            return None
+        course, intake = self._prepared()
+        if course.starts_over:
+            return None
+        request, cancel = intake.request(course), self.opening.cancel
+        tailing = _Tailing(course, intake, Delivery(course.table, Reading(())), *self._around)
         try:
-            tail = following.tail(load, course.table, request, after, supervisor, cancel)
-            nothing_more = Delivery(course.table, Reading(()))
-            outcome = _Tailing(course, intake, nothing_more, *rest).apply(tail)
+            tail = self._following.tail(
+                self.load, course.table, request, after, self.supervisor, cancel
+            )
+            outcome = tailing.apply(tail)
         except Gap as gap:
-            supervisor.note("warning", _why_again(course, gap))
-            course = set_course(start, intake.source.describe(load))
-        else:
-            return _reached(following, course, table, tail.position, outcome)
-    with following.snapshot(load, course.table, intake.request(course), cancel) as snapshot:
-        delivery = Delivery(course.table, snapshot.reading)
-        loading = _Snapshotting(course, intake, delivery, *rest, position=snapshot.position)
-        read = loading.read()
-    return _reached(following, course, table, snapshot.position, loading.write(read))
+            self.supervisor.note("warning", _why_again(course, gap))
+            return None
+        return self._reached(tail.position, outcome)
 
+    def snapshot(self) -> tuple[Outcome, Loading, Read]:
+        course, intake = self._prepared()
+        request, cancel = intake.request(course), self.opening.cancel
+        with self._following.snapshot(self.load, course.table, request, cancel) as taken:
+            delivery = Delivery(course.table, taken.reading)
+            loading = _Snapshotting(
+                course, intake, delivery, *self._around, resumes=True, position=taken.position
+            )
+            read = loading.read()
+        return self._reached(taken.position, loading.write(read)), loading, read
 
-def _reached(
-    following: Following, course: Course, table: Table, through: Position, outcome: Outcome
-) -> Outcome:
-    stored = table.receipt and table.receipt.position
-    assert stored
-    following.reached(course.load, stored, through)
-    return outcome
+    def afresh(self) -> tuple[Outcome, Loading, Read]:
+        """To mend the table. The log comes first, so that a history keeps its versions."""
+        apart = [self.opening.scratch / name for name in ("tail", "snapshot")]
+        for folder in apart:
+            folder.mkdir()
+        first, then = (replace(self, opening=replace(self.opening, scratch=one)) for one in apart)
+        followed = first.follow()
+        outcome, loading, read = then.snapshot()
+        counts = outcome.counts + (followed.counts if followed else Counts())
+        return replace(outcome, counts=counts), loading, read
+
+    @property
+    def _around(self) -> tuple[Table, Opening, Attempt, Ports, Supervisor]:
+        return self.table, self.opening, self.attempt, self.ports, self.supervisor
+
+    @property
+    def _following(self) -> Following:
+        assert self.ports.following is not None  # as in every run and operation
+        return self.ports.following
+
+    def _prepared(self) -> tuple[Course, TableIntake]:
+        load, ports, table = self.load, self.ports, self.table
+        around = ports.surroundings(load)
+        start = Start(load, ports.source_connection, around, table.schema, table.receipt)
+        intake = intake_for(start, ports, self.opening, self.supervisor)
+        assert isinstance(intake, TableIntake)
+        return set_course(start, intake.source.describe(load)), intake
+
+    def _reached(self, through: Position, outcome: Outcome) -> Outcome:
+        stored = self.table.receipt and self.table.receipt.position
+        assert stored
+        self._following.reached(self.load, stored, through)
+        if outcome.committed:
+            keep_up(self.table, self.ports, self.supervisor)
+        return outcome
 
 
 def _why_again(course: Course, gap: Gap) -> str:

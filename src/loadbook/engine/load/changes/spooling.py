@@ -146,7 +146,8 @@ class Spooler:
         rules = [rule for rule in layout.rules if rule.source in masks and rule.mask != "null"]
         if not rules:
             return None
-        if self.shaper.load.only and self.shaper.load.deletes == "ignore":
+        load = self.shaper.load
+        if load.only and load.deletes == "ignore" and not self.series.ordered_by_value:
             # A row that has left `only` stays in the target, and misses what happens to it.
             raise Gap("the log left out a large value, which the target may hold as it once was")
         self.series.unsent |= {rule.name for rule in rules}
