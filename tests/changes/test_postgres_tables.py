@@ -166,6 +166,10 @@ def test_odd_names_are_quoted(pg):
     assert "out of the publication" in pg.log.release([name, "never_there"])[0]
 
 
+def version(pg):
+    return int(pg.query("SHOW server_version_num")[0][0])
+
+
 def blocking(pg, **fields):
     return " ".join(one.message for one in pg.inspect("t", **fields) if one.blocks)
 
@@ -222,21 +226,65 @@ def test_what_has_no_log_is_refused_with_another_pattern(pg, setup, why):
         pg.follow("t")
 
 
-def test_a_generated_column_arrives_or_must_be_dropped(pg):
+def test_generated_columns_are_computed_as_the_server_did(pg):
     pg.execute(
-        "CREATE TABLE t (id int PRIMARY KEY, g int GENERATED ALWAYS AS (id * 2) STORED, v int)"
+        "CREATE TABLE t (id int PRIMARY KEY, given text, value numeric(6,2), n int,"
+        " third numeric(6,1) GENERATED ALWAYS AS (value / 3 + id) STORED,"
+        " words text[] GENERATED ALWAYS AS (string_to_array(upper(given), ' ')) STORED,"
+        " fixed boolean GENERATED ALWAYS AS (true) STORED);"
+        "ALTER TABLE t ALTER given SET STORAGE EXTERNAL"
     )
-    is_sent = int(pg.query("SHOW server_version_num")[0][0]) >= 180000
-    assert is_sent or "drop: [g]" in blocking(pg)
-    copy = pg.follow("t", drop=() if is_sent else ("g",))
-    pg.execute("INSERT INTO t (id, v) VALUES (1, 5)")
-    assert copy.catch_up() == 1
+    copy = pg.follow("t", drop=("value",))
+    pg.execute(
+        "INSERT INTO t VALUES (1, 'it''s é', 10), (2, repeat('x', 9000), NULL), (3, NULL, 1);"
+        "UPDATE t SET id = -id, value = 5 WHERE id = 2; DELETE FROM t WHERE id = 1"
+    )
+    assert copy.catch_up() == 5
+    assert copy.values("words") == {-2: ["X" * 9000], 3: None}
     copy.assert_equal()
+    pg.execute("UPDATE t SET n = 1; ALTER TABLE t ALTER third DROP EXPRESSION")
+    with pytest.raises(Gap, match="'third'"):
+        copy.catch_up()
+
+
+def test_a_generated_column_that_lacks_an_input_is_a_gap_and_cannot_be_a_key(pg):
+    if version(pg) >= 180000:
+        pytest.skip("the log has had stored generated columns since PostgreSQL 18")
+    pg.execute(
+        "CREATE TABLE t (id int PRIMARY KEY, a text, b text,"
+        " g int GENERATED ALWAYS AS (length(a || b)) STORED);"
+        "ALTER TABLE t ALTER a SET STORAGE EXTERNAL; INSERT INTO t VALUES (1, repeat('x', 9000))"
+    )
+    copy = pg.follow("t")
+    pg.execute("UPDATE t SET b = 'y'")
+    with pytest.raises(Gap, match="REPLICA IDENTITY FULL"):
+        copy.catch_up()
+    pg.execute("ALTER TABLE t REPLICA IDENTITY FULL")
+    copy.snapshot()
+    pg.execute("UPDATE t SET b = 'yz'")
+    copy.catch_up()
+    assert copy.values("g") == {1: 9002}
+    assert "Choose other keys" in blocking(pg, keys=["g"])
+
+
+def test_a_virtual_column_is_computed_and_never_put_in_a_full_identity(pg):
+    if version(pg) < 180000:
+        pytest.skip("there have been virtual columns since PostgreSQL 18")
+    pg.execute("CREATE TABLE t (id int, g int GENERATED ALWAYS AS (id * 2) VIRTUAL)")
+    assert "IDENTITY FULL" not in blocking(pg)
+    pg.execute("ALTER TABLE t ADD PRIMARY KEY (id)")
+    copy = pg.follow("t")
+    pg.execute("INSERT INTO t VALUES (4)")
+    copy.catch_up()
+    assert copy.values("g") == {4: 8}
+    pg.execute("ALTER TABLE t ALTER g SET EXPRESSION AS (id * 3)")
+    with pytest.raises(Gap, match="'g'"):
+        copy.catch_up()
 
 
 @pytest.mark.parametrize("narrowing", ["WHERE (id > 1)", "(id, a)"])
 def test_a_row_filter_or_column_list_is_a_gap_and_then_refused(pg, narrowing):
-    if int(pg.query("SHOW server_version_num")[0][0]) < 150000:
+    if version(pg) < 150000:
         pytest.skip("publications have had filters since PostgreSQL 15")
     copy = after(pg, PLAIN, f"ALTER PUB SET TABLE t {narrowing}")
     with pytest.raises(Gap):

@@ -75,8 +75,9 @@ def test_every_type_whatever_the_database_s_settings(postgres, tmp_path, as_text
         assert copy.catch_up() == sum(map(len, VALUES.values()))
         copy.assert_equal()
         (changes,) = copy.applied
-        assert changes.chunk.nulled == pg.harness.read("t", **copy._asked).chunks[0].nulled
-        assert as_text or changes.chunk.nulled["date"] == 3
+        endless = {"date": 3, "timestamp": 3, "timestamptz": 1, "date[]": 1, "timestamptz[]": 1}
+        not_numbers = {"numeric(38,10)": 1, "amount[]": 1}
+        assert changes.chunk.nulled == ({} if as_text else endless | not_numbers)
         pg.execute("ALTER TABLE t REPLICA IDENTITY FULL; UPDATE t SET id = -id - 1")
         copy.catch_up()
         copy.assert_equal()

@@ -93,11 +93,16 @@ class PostgresSession:
             statement.execute_update()
 
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
+        columns = self.table(sql).columns
+        return list(zip(*(column.to_pylist() for column in columns), strict=True))
+
+    def table(self, sql: str, parameters: pa.RecordBatch | None = None) -> pa.Table:
         with self._statement(sql) as statement:
             statement.set_options(**{_OPTION.USE_COPY.value: "false"})
+            if parameters is not None:
+                statement.bind(parameters)
             with _reader(statement) as reader:
-                columns = reader.read_all().columns
-        return list(zip(*(column.to_pylist() for column in columns), strict=True))
+                return reader.read_all()
 
     def chunks(self, query: Query) -> Generator[Chunk, None, None]:
         with closing(self.batches(query.sql)) as batches:

@@ -37,6 +37,8 @@ _COLUMNS = """
 SELECT json_agg(json_build_object(
     'name', a.attname, 'number', a.attnum, 'type', a.atttypid::bigint, 'size', a.atttypmod,
     'written', a.xmin::text::bigint, 'generated', a.attgenerated,
+    'expression', CASE WHEN a.attgenerated <> '' THEN (
+        SELECT oid::bigint FROM pg_attrdef WHERE adrelid = c.oid AND adnum = a.attnum) END,
     'spelling', CASE WHEN a.atttypid >= 16384 THEN (
         WITH RECURSIVE inner_type (oid) AS (
             SELECT a.atttypid
@@ -116,6 +118,7 @@ class Attribute:
     size: int
     written: int  # the transaction that last altered it
     generated: str  # "s" if stored, "v" if virtual
+    expression: int | None  # that generates it
     spelling: dict[str, str] | None  # digests of the enum labels and composites within its type
 
 

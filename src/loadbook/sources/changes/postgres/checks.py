@@ -1,9 +1,9 @@
 """What stands in the way of following a server or a table, each with the SQL that fixes it."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from loadbook.sources.changes.postgres import slot
-from loadbook.sources.changes.postgres.catalog import Part, Table
+from loadbook.sources.changes.postgres.catalog import Attribute, Part, Table
 from loadbook.sources.changes.postgres.server import State
 
 _OPERATIONS = ("insert", "update", "delete", "truncate")
@@ -54,9 +54,7 @@ def server_faults(state: State, name: str) -> Iterator[str]:
         )
 
 
-def table_faults(
-    state: State, name: str, table: Table, keys: Sequence[str], columns: Collection[str]
-) -> Iterator[str]:
+def table_faults(state: State, name: str, table: Table, keys: Sequence[str]) -> Iterator[str]:
     if unfit := _unfit(state, table):
         yield unfit
         return
@@ -66,8 +64,8 @@ def table_faults(
                 f"{part.sql} is unlogged, so its changes are not in the log. Run this, which "
                 f"rewrites and locks it: ALTER TABLE {part.sql} SET LOGGED;"
             )
-    yield from _identity_faults(table, keys)
-    yield from _generated_faults(state, name, table, columns)
+    yield from _identity_faults(state, table, keys)
+    yield from _generated_faults(state, table, keys)
     if table.secured:
         yield (
             f"Row-level security hides rows of {table.sql} from a snapshot, but not from the log. "
@@ -115,12 +113,17 @@ def _unfit(state: State, table: Table) -> str | None:
     return None
 
 
-def _identity_faults(table: Table, keys: Sequence[str]) -> Iterator[str]:
+def _identity_faults(state: State, table: Table, keys: Sequence[str]) -> Iterator[str]:
     lacking = [p for p in table.leaves if not p.full and not set(keys) <= set(p.identity or ())]
     if not lacking:
         return
     fixes = " ".join(_identity_fix(table, part, keys) for part in lacking)
-    if identity := lacking[0].identity:
+    if "IDENTITY FULL" in fixes and state.version >= 180000 and _unsent(state, table):
+        yield (  # a full identity would make its writes fail
+            f"{table.sql} has generated columns, and no identity that covers the load's keys. Give "
+            f"it a primary key of {', '.join(keys)}. Or: {_INSTEAD}"
+        )
+    elif identity := lacking[0].identity:
         yield (
             f"The log names a deleted row of {table.sql} by {', '.join(identity)}, but the load's "
             f"keys are {', '.join(keys)}. Write keys: [{', '.join(identity)}], or run: {fixes}"
@@ -141,23 +144,21 @@ def _identity_fix(table: Table, part: Part, keys: Sequence[str]) -> str:
     return f"ALTER TABLE {part.sql} REPLICA IDENTITY {how};"
 
 
-def _generated_faults(
-    state: State, name: str, table: Table, columns: Collection[str]
-) -> Iterator[str]:
+def _unsent(state: State, table: Table) -> list[Attribute]:
+    """The generated columns that the log leaves out."""
+    sent = state.version >= 180000 and (state.publication or {}).get("pubgencols", "s")
+    return [column for column in table.columns if column.generated not in ("", sent)]
+
+
+def _generated_faults(state: State, table: Table, keys: Sequence[str]) -> Iterator[str]:
     modern = state.version >= 180000
-    sends_stored = modern and (state.publication or {"pubgencols": "s"})["pubgencols"] == "s"
-    unsent = [c for c in table.columns if c.generated and not (sends_stored and c.generated == "s")]
-    if wanted := [column for column in unsent if column.name in columns]:
-        names = ", ".join(column.name for column in wanted)
-        other = ""
-        if modern and all(column.generated == "s" for column in wanted):
-            other = f" Or run: ALTER PUBLICATION {name} SET (publish_generated_columns = stored);"
-        yield (
-            f"The log leaves out the generated columns of {table.sql}. Write drop: [{names}], and "
-            f"compute them from the others.{other}"
-        )
-    for column in unsent if modern else ():
-        if any(part.full or column.name in (part.identity or ()) for part in table.leaves):
+    for column in _unsent(state, table):
+        if column.name in keys:
+            yield (
+                f"The key {column.name!r} of {table.sql} is a generated column, which the log "
+                f"leaves out. Choose other keys. Or: {_INSTEAD}"
+            )
+        elif modern and any(p.full or column.name in (p.identity or ()) for p in table.leaves):
             yield (
                 f"The replica identity of {table.sql} includes the generated column "
                 f"{column.name!r}: publishing it makes UPDATE and DELETE on it fail. Give it a "

@@ -12,6 +12,7 @@ from loadbook.model.source import Chunk, Description, Request
 from loadbook.sources.changes.postgres import messages as wire
 from loadbook.sources.changes.postgres.catalog import Table
 from loadbook.sources.changes.postgres.facts import was_seen
+from loadbook.sources.changes.postgres.generated import Formula
 from loadbook.sources.changes.postgres.messages import Messages, Relation, Tuples, equals
 from loadbook.sources.changes.postgres.values import typed
 from loadbook.sources.sql.types import INSTANT
@@ -28,6 +29,7 @@ class Decoder:
         request: Request,
         keys: Sequence[str],
         after: Position,
+        formulas: Sequence[Formula],
     ) -> None:
         self._table = table
         by_name = {column.name: column for column in described.columns}
@@ -35,6 +37,8 @@ class Decoder:
         self._as_text = request.as_text
         self._keys = keys
         self._after = after
+        self._formulas = formulas
+        self._read = {*request.columns, *(name for one in formulas for name in one.inputs)}
         self._own = pa.array([part.oid for part in table.parts], pa.int64())
         self._relations: dict[int, Relation] = {}
 
@@ -80,33 +84,32 @@ class Decoder:
 
     def _decoded(self, rows: pa.RecordBatch, relation: Relation) -> Changes:
         self._check(relation)
-        places = {name: place for place, name in enumerate(relation.names) if name in self._columns}
         messages = Messages(rows["data"])
-        new, old = wire.row_images(messages, len(relation.names), set(places.values()))
-        arrays, nulled, unsent = {}, {}, {}
-        for name in self._columns:
-            raw = pa.nulls(len(rows), pa.binary())  # if the column was added later
-            if name in places:
-                raw, left_out = _completed(new, old, places[name])
-                new.values[places[name]] = raw
-                if left_out is not None:
-                    unsent[name] = left_out
-            arrays[name], count = self._typed(name, raw)
-            if count:
-                nulled[name] = count
+        deleted = equals(messages.kinds, wire.DELETE)
+        new, old = wire.row_images(messages, relation.names, self._read)
+        raw, unsent = _completed(new, old)
         if not unsent.keys().isdisjoint(self._keys):
             raise Gap(f"the log left out a long key of {self._table.sql}")
-        deleted = equals(messages.kinds, wire.DELETE)
+        for formula in self._formulas:
+            if formula.name not in raw:
+                raw[formula.name], unchanged = formula.values(raw, unsent, pc.invert(deleted))
+                if unchanged is not None:
+                    unsent[formula.name] = unchanged
+        added_later = pa.nulls(len(rows), pa.binary())
+        columns = {name: self._typed(name, raw.get(name, added_later)) for name in self._columns}
         return Changes(
-            Chunk(pa.record_batch(arrays), nulled),
+            Chunk(
+                pa.record_batch({name: values for name, (values, _) in columns.items()}),
+                {name: nulled for name, (_, nulled) in columns.items() if nulled},
+            ),
             deleted=deleted if deleted.true_count else None,
-            former=self._former(new, old, places) if old else None,
-            unsent=unsent,
+            former=self._former(raw, old) if old else None,
+            unsent={name: flags for name, flags in unsent.items() if name in columns},
             committed_at=rows["time"].view(INSTANT),
         )
 
-    def _former(self, new: Tuples, old: Tuples, places: dict[str, int]) -> pa.RecordBatch | None:
-        pairs = [(old.values[places[key]], new.values[places[key]]) for key in self._keys]
+    def _former(self, raw: dict[str, pa.BinaryArray], old: Tuples) -> pa.RecordBatch | None:
+        pairs = [(old.values[key], raw[key]) for key in self._keys]
         differs = (pc.coalesce(pc.not_equal(was, now), was.is_valid()) for was, now in pairs)
         moved = reduce(pc.or_, differs)
         if not moved.true_count:
@@ -134,22 +137,24 @@ class Decoder:
         now = {column.name: column for column in table.columns}
         strangers = set(relation.names) - now.keys() - self._after.facts["columns"].keys()
         sent = dict(zip(relation.names, relation.types, strict=True))
-        numbers = [now[name].number for name in sent if name in now and name in self._columns]
+        numbers = [now[name].number for name in sent if name in now and name in self._read]
+        read = [column for column in table.columns if column.name in self._read]
         if (
-            (strangers and not sent.keys() >= self._columns.keys())
-            or any(sent.get(name, now[name].type) != now[name].type for name in self._columns)
+            (strangers and any(one.name not in sent and not one.generated for one in read))
+            or any(sent.get(one.name, one.type) != one.type for one in read)
             or (table.kind != "p" and numbers != sorted(numbers))
         ):
             raise Gap(f"columns of {table.sql} had other names or types for a while")
 
 
 def _completed(
-    new: Tuples, old: Tuples | None, place: int
-) -> tuple[pa.BinaryArray, pa.BooleanArray | None]:
+    new: Tuples, old: Tuples | None
+) -> tuple[dict[str, pa.BinaryArray], dict[str, pa.BooleanArray]]:
     """A long value that did not change is in the old tuple, if it is part of the identity."""
-    values, unsent = new.values[place], new.unsent.get(place)
-    if unsent is None or old is None:
-        return values, unsent
-    values = pc.if_else(unsent, old.values[place], values)
-    unsent = pc.and_(unsent, values.is_null())
-    return values, unsent if unsent.true_count else None
+    values, unsent = dict(new.values), {}
+    for name, flags in new.unsent.items():
+        if old:
+            values[name] = pc.if_else(flags, old.values[name], values[name])
+        if (lacking := pc.and_(flags, values[name].is_null())).true_count:
+            unsent[name] = lacking
+    return values, unsent

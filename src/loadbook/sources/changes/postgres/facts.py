@@ -21,7 +21,8 @@ def facts_of(state: State, table: Table, seen: Facts | None) -> Facts:
         "server": [state.restarted, state.flushed],
         "numbered": table.numbered,
         "columns": {
-            c.name: [c.number, c.type, c.size, c.written, c.spelling] for c in table.columns
+            c.name: [c.number, c.type, c.size, c.written, c.expression, c.spelling]
+            for c in table.columns
         },
         "parts": {str(part.oid): [part.file, part.link] for part in table.leaves},
         "seen": seen,
@@ -92,16 +93,20 @@ def _check_parts(known: Facts, table: Table, is_empty: Callable[[Part], bool]) -
 
 def _altered(facts: Facts, table: Table, column: Attribute, rewritten: bool) -> str | None:
     if column.number > facts["numbered"] and column.name not in facts["columns"]:
-        if rewritten or any(column.name in (part.defaulted or ()) for part in table.parts):
+        defaulted = any(column.name in (part.defaulted or ()) for part in table.parts)
+        if rewritten or defaulted or column.generated:
             return "was added with a value for the rows that were there"
         added = sum(other.number > facts["numbered"] for other in table.columns)
         return (
             "was added, and another dropped" if facts["numbered"] + added < table.numbered else None
         )
-    number, kind, size, written, spelling = facts["columns"].get(column.name, [None] * 5)
+    number, kind, size, written, expression, spelling = facts["columns"].get(
+        column.name, [None] * 6
+    )
     if number != column.number:
         return "was renamed, or dropped and added again"
-    if kind != column.type or (rewritten and (size, written) != (column.size, column.written)):
+    touched = (size, written) != (column.size, column.written)
+    if (kind, expression) != (column.type, column.expression) or (rewritten and touched):
         return "was altered, which may have rewritten its values"
     if not (spelling or {}).items() <= (column.spelling or {}).items():
         return "has a type whose labels or fields were altered"

@@ -1,6 +1,6 @@
 """Have the source log a table, and find the place in the log from which a snapshot goes on."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -32,11 +32,10 @@ class Joining:
         session: PostgresSession,
         name: TableName,
         keys: Sequence[str],
-        columns: Collection[str],
         cancel: Cancel,
     ) -> None:
         self._server, self._session, self._cancel = server, session, cancel
-        self._name, self._keys, self._columns = name, keys, columns
+        self._name, self._keys = name, keys
 
     def checked(self) -> tuple[State, Table]:
         server = self._server
@@ -44,7 +43,7 @@ class Joining:
         table = catalog.tables(self._session, server.name, [self._name]).get(self._name)
         if table is None:
             raise PassingError(f"{self._name[1]!r} was dropped during the load. Run again.")
-        own = list(checks.table_faults(state, server.name, table, self._keys, self._columns))
+        own = list(checks.table_faults(state, server.name, table, self._keys))
         faults = [*checks.server_faults(state, server.name), *own]
         if not own and (refusal := checks.cannot_publish(state, server.name, table)):
             faults.append(refusal)

@@ -60,7 +60,7 @@ class PostgresLog:
     ) -> Iterator[Snapshot]:
         server, name = self._server, (table.schema or "", table.table)
         with server.session(_FOLLOW, cancel) as session:
-            joining = Joining(server, session, name, load.keys, request.columns, cancel)
+            joining = Joining(server, session, name, load.keys, cancel)
             with self._turn(cancel):
                 joining.open_slot(skip_held=self._unreadable)
                 self._unreadable = False
@@ -194,11 +194,9 @@ def _notes(state: State, name: str) -> Iterator[str]:
 
 
 def _findings(state: State, name: str, table: Table, load: Load) -> list[Finding]:
-    there = {column.name for column in table.columns}
-    if not there.issuperset(load.keys):
+    if not {column.name for column in table.columns}.issuperset(load.keys):
         return []  # `plan` reports that of any load
-    columns = set(load.columns or there) - set(load.drop)
-    if faults := list(checks.table_faults(state, name, table, load.keys, columns)):
+    if faults := list(checks.table_faults(state, name, table, load.keys)):
         return [Finding(fault, load.name) for fault in faults]
     if refusal := checks.cannot_publish(state, name, table):
         return [Finding(refusal, load.name)]

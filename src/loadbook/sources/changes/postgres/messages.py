@@ -4,7 +4,7 @@ The formats are those of protocol version 1, in the manual's "Logical Replicatio
 """
 
 import struct
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -44,11 +44,11 @@ class Messages:
             total = pc.bit_wise_or(pc.shift_left(total, 8), self.byte(places, more))
         return total
 
-    def tuples(self, places: pa.Array, count: int, wanted: Set[int]) -> "Tuples":
-        """The TupleData at each place, of `count` columns. A null place gives null values."""
+    def tuples(self, places: pa.Array, names: Sequence[str], wanted: Set[str]) -> "Tuples":
+        """The TupleData at each place, of these columns. A null place gives null values."""
         values, unsent = {}, {}
         places = pc.add(places, i32(2))
-        for column in range(count):
+        for column in names:
             kinds = self.byte(places)
             sent = equals(kinds, _TEXT)
             all_sent = sent.true_count == len(sent)
@@ -92,20 +92,22 @@ class Messages:
 
 @dataclass(frozen=True)
 class Tuples:
-    values: dict[int, pa.BinaryArray]  # by the column's place in its Relation
-    unsent: dict[int, pa.BooleanArray]
+    values: dict[str, pa.BinaryArray]
+    unsent: dict[str, pa.BooleanArray]
     ends: pa.Array
 
 
-def row_images(messages: Messages, count: int, wanted: Set[int]) -> tuple[Tuples, Tuples | None]:
+def row_images(
+    messages: Messages, names: Sequence[str], wanted: Set[str]
+) -> tuple[Tuples, Tuples | None]:
     """Of inserts, updates and deletes: each one's last tuple, and the updates' old tuples."""
     first = pc.add(messages.starts, i32(6))
     has_new_first = equals(messages.byte(messages.starts, 5), _NEW)
     has_two = pc.and_not(equals(messages.kinds, UPDATE), has_new_first)
     if not has_two.true_count:
-        return messages.tuples(first, count, wanted), None
-    old = messages.tuples(pc.if_else(has_two, first, pa.scalar(None, pa.int32())), count, wanted)
-    return messages.tuples(pc.coalesce(pc.add(old.ends, i32(1)), first), count, wanted), old
+        return messages.tuples(first, names, wanted), None
+    old = messages.tuples(pc.if_else(has_two, first, pa.scalar(None, pa.int32())), names, wanted)
+    return messages.tuples(pc.coalesce(pc.add(old.ends, i32(1)), first), names, wanted), old
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from loadbook.sources.changes.postgres import catalog, checks
 from loadbook.sources.changes.postgres.catalog import Part, Table, TableName
 from loadbook.sources.changes.postgres.decoding import Decoder
 from loadbook.sources.changes.postgres.facts import check_unbroken, facts_of, is_same_table
+from loadbook.sources.changes.postgres.generated import Formula
 from loadbook.sources.changes.postgres.server import Server, State
 from loadbook.sources.changes.postgres.spool import Spool
 from loadbook.sources.sql.names import Name
@@ -56,7 +57,7 @@ class PostgresStretch:
         found = self._table(table, request, cancel)
         columns = set(request.columns)
         check_unbroken(after.facts, self.state, found, columns, lambda p: self._empty(p, cancel))
-        if any(checks.table_faults(self.state, self.server.name, found, load.keys, columns)):
+        if any(checks.table_faults(self.state, self.server.name, found, load.keys)):
             raise Gap(f"{found.sql} was altered so that it cannot be followed")
         seen = after.facts["seen"]
         if seen and seen["until"] <= self.state.flushed:
@@ -65,7 +66,9 @@ class PostgresStretch:
         if not self.spool.has_changes(found.family, after.at):
             # Left unrecorded, two harmless changes to the table could later look like one rewrite.
             return Tail(iter(()), position, quiet=is_same_table(after.facts, position.facts))
-        decoder = Decoder(found, table, request, load.keys, after)
+        generated = (one for one in found.columns if one.generated and one.name in columns)
+        formulas = [Formula.of(self.server, found, one, cancel) for one in generated]
+        decoder = Decoder(found, table, request, load.keys, after, formulas)
         return Tail(decoder.changes(self._batches(found, cancel)), position)
 
     def _check_log(self, after: Position) -> None:
