@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 
 from bench import Failed, report
+from bench.changes import CHANGE_JOBS, follow
 from bench.contest import FLOOR, contest
 from bench.jobs import JOBS
 from bench.lab import Lab
@@ -18,6 +19,7 @@ from bench.scale import SHAPES, scale
 from bench.tools import PATTERNS, Dlt, Loadbook
 from tests.servers import Missing
 
+EVERY_JOB = [*JOBS, *CHANGE_JOBS]
 TOOLS = ("loadbook", "dlt", FLOOR)
 
 
@@ -27,7 +29,8 @@ def parse(arguments):
     add(
         "jobs",
         nargs="*",
-        help=f"default: all of {', '.join(JOBS)}. With --scale: {', '.join([*SHAPES, *PATTERNS])}",
+        help=f"default: all of {', '.join(EVERY_JOB)}. "
+        f"With --scale: {', '.join([*SHAPES, *PATTERNS])}",
     )
     add("--scale", action="store_true", help="loadbook alone, once, at this size and ten times it")
     add("--tools", default=",".join(TOOLS), help="default: %(default)s")
@@ -41,7 +44,7 @@ def parse(arguments):
     add("--dlt", type=Path, metavar="FOLDER", help="an environment that has dlt already")
     options = parser.parse_args(arguments)
     options.tools = options.tools.split(",")
-    jobs = [*SHAPES, *PATTERNS] if options.scale else JOBS
+    jobs = [*SHAPES, *PATTERNS] if options.scale else EVERY_JOB
     for given, known in ((options.jobs, jobs), (options.tools, TOOLS)):
         for name in given:
             if name not in known:
@@ -64,22 +67,30 @@ def tell(title, what, cost):
 
 
 def compared(lab, options):
-    names = options.jobs or list(JOBS)
+    names = options.jobs or EVERY_JOB
     makers = {"loadbook": lambda: Loadbook(options.loadbook), FLOOR: lambda: None}
-    if any(JOBS[name].dlt for name in names):
+    if any(JOBS[name].dlt for name in names if name in JOBS):
         makers["dlt"] = lambda: Dlt(options.dlt)
     tools = {name: makers[name]() for name in options.tools if name in makers}
-    results, failures = {}, {}
+    results, followed, failures = {}, {}, {}
     for name in names:
         try:
-            results[name] = contest(lab, JOBS[name], tools, options.rounds, tell)
+            if name in JOBS:
+                results[name] = contest(lab, JOBS[name], tools, options.rounds, tell)
+            elif "loadbook" in tools:
+                job = CHANGE_JOBS[name]
+                costs = follow(lab, job, tools["loadbook"], options.rounds, tell)
+                followed[name] = job, job.changes(lab), costs
         except (Failed, Missing) as error:  # the other jobs' figures are still worth having
             failures[name] = str(error)
-    print(report.contest_table(results.values()))
+    tables = [(report.contest_table, results), (report.change_table, followed)]
+    print("\n\n".join(table(found.values()) for table, found in tables if found))
     jobs = {
         name: {tool: list(map(asdict, costs)) for tool, costs in result.costs.items()}
         for name, result in results.items()
     }
+    for name, (*_, costs) in followed.items():
+        jobs[name] = {"loadbook": list(map(asdict, costs))}
     return tools, {"rounds": options.rounds, "jobs": jobs, "failures": failures}
 
 

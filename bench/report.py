@@ -43,6 +43,20 @@ def _contest_row(result):
     ]
 
 
+def change_table(results):
+    """Of (job, how many changes, each round's cost)."""
+    rows = []
+    for job, changes, costs in results:
+        cost, musts = typical(costs), []
+        rate = changes / cost.wall
+        if job.least_rate:
+            musts.append(_judged(f"{job.least_rate:,} a second", rate >= job.least_rate))
+        if job.most_mb:
+            musts.append(_judged(f"under {job.most_mb:,} MB", cost.peak_mb < job.most_mb))
+        rows.append([job.title, f"{changes:,}", shown(cost), f"{rate:,.0f}", "; ".join(musts)])
+    return _table(["`cdc_merge` from", "Changes", "loadbook", "A second", "Must reach"], rows)
+
+
 def scale_table(costs, sizes):
     heads = ["Size", "Pattern", "Run", "At that size", f"At {FACTOR} times", "Time", "Memory"]
     rows = []

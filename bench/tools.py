@@ -39,7 +39,7 @@ class Loadbook:
             "name": "bench",
             "connections": {"origin": source.connection, "out": target.connection},
             "defaults": {"source": "origin", "target": "out", "pattern": pattern}
-            | PATTERNS[pattern]
+            | PATTERNS.get(pattern, _KEYED)
             | fields,
             "loads": {
                 name: reads | ({"target_table": target.prefix + name} if target.prefix else {})
