@@ -9,6 +9,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from loadbook.cli.notebook import NotebookView
     from loadbook.control.catalog import CatalogEdited
     from loadbook.control.interventions import Intervention
     from loadbook.control.runs import BatchBusy
@@ -52,6 +53,7 @@ __all__ = [
     "LogEntry",
     "Maintained",
     "Mended",
+    "NotebookView",
     "PauseResult",
     "Plan",
     "Problem",
@@ -73,6 +75,7 @@ __all__ = [
 
 # Each is imported on first use, so that `import loadbook` and `loadbook --help` stay quick.
 _HOMES = {
+    "cli.notebook": ("NotebookView",),
     "control.catalog": ("CatalogEdited",),
     "control.runs": ("BatchBusy",),
     "control.interventions": ("Intervention",),
