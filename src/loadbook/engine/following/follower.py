@@ -7,6 +7,7 @@ import time
 from bisect import bisect_left
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from copy import copy
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
@@ -18,7 +19,7 @@ from loadbook.engine.following.folders import Folders
 from loadbook.engine.following.order import Order
 from loadbook.engine.following.receipts import read_receipts
 from loadbook.engine.following.turns import ASK_AGAIN_SECONDS, holding, turn
-from loadbook.errors import Interrupted, LoadbookError, PassingError
+from loadbook.errors import Interrupted, LoadbookError
 from loadbook.model.attempt import Supervisor
 from loadbook.model.cancel import Cancel
 from loadbook.model.changes import ChangeLog, Changes, Emptied, Gap, Snapshot, Stretch, Tail
@@ -107,8 +108,7 @@ class Follower:
                 self._asked.add(load.name)
             if isinstance(shared.outcome, LoadbookError):
                 shared.loads.discard(load.name)  # so that its retry is a real one
-                kind = PassingError if isinstance(shared.outcome, PassingError) else LoadbookError
-                raise kind(str(shared.outcome))
+                raise copy(shared.outcome)  # threads must not share one traceback
             self._as_of[load.name] = shared.began
             tail = shared.outcome.tail(load, table, request, start, cancel)
         return replace(tail, changes=self._watched(load, tail.changes))
