@@ -59,10 +59,9 @@ def spark_server(**variables):
     if (pyspark := importlib.util.find_spec("pyspark")) is None:
         raise Missing("pyspark is not installed: see docs/contributing.md")
     home = Path(pyspark.origin).parent
-    os.environ.update(java_environment())  # a driver needs them too
+    os.environ.update(java_environment(), PYSPARK_PYTHON=sys.executable)  # for a driver too
     env = variables | {
         "SPARK_HOME": str(home),
-        "PYSPARK_PYTHON": sys.executable,
         "SPARK_DAEMON_JAVA_OPTS": f"{QUICK_JVM} -Dspark.master.rest.enabled=false",
         "SPARK_DAEMON_MEMORY": "256m",
     }

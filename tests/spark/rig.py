@@ -19,6 +19,8 @@ ITEMS = f"""
     CREATE TABLE items (id int PRIMARY KEY, mail text, price numeric(9,2), code text, at timestamp);
     INSERT INTO items SELECT n, 'm' || n || '@example.com', n / 4.0, n::text,
         '2024-01-01'::timestamp + n * interval '1 second' FROM generate_series(1, {ROWS}) n;
+    ALTER TABLE items ADD half int DEFAULT 0;
+    UPDATE items SET half = id / 10 % 2;
     -- Whoever reads the row with this id waits while the test holds the gate.
     CREATE FUNCTION gate(id int) RETURNS bool LANGUAGE plpgsql COST 10000 AS $$ BEGIN
         IF id = {ROWS - 7} THEN PERFORM pg_advisory_xact_lock_shared(9); END IF;

@@ -10,10 +10,11 @@ from contextlib import ExitStack, closing, contextmanager
 
 import pytest
 
-from loadbook import LoadbookError
+from loadbook import LoadbookError, Project
 from loadbook.model.cancel import Cancel
 from tests.servers import Missing
 from tests.servers.databases import PASSWORD, PostgresDatabase
+from tests.servers.process import HOST, _free_port
 from tests.servers.programs import in_ci
 from tests.servers.spark import spark_server
 from tests.servers.stores import SECRET_KEY
@@ -21,7 +22,7 @@ from tests.spark.rig import CHANGES, CUT, LAKE_KEY, MASK_KEY_VALUE, ROWS, until
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("spark")]
 
-KEYED = {"table": "gated", "keys": ["id"], **CUT}
+KEYED = {"table": "gated", "keys": ["id"], "target_partitions": ["half"], **CUT}
 BY_TIME = {"watermark": "at", **KEYED}
 PATTERNS = {
     "reloaded": {"table": "gated", "mask": {"mail": "hash"}, **CUT},
@@ -29,6 +30,7 @@ PATTERNS = {
     "marked": {"pattern": "incremental_by_watermark", "deletes": "soft", **BY_TIME},
     "merged": {"pattern": "snapshot_merge", **KEYED},
     "versioned": {"pattern": "scd2_merge", **KEYED},
+    "followed": {"pattern": "cdc_merge", **KEYED, "table": "items"},
 }
 ONE = {"one": {"table": "items", **CUT}}
 
@@ -55,6 +57,11 @@ def session(spark):
     (events := spark.folder / "events").mkdir()
     logged = {"spark.eventLog.enabled": "true", "spark.eventLog.compress": "false"}
     logged |= {"spark.eventLog.dir": events.as_uri(), "spark.master": spark.master}
+    logged |= {  # the same driver serves Spark Connect clients too
+        "spark.plugins": "org.apache.spark.sql.connect.SparkConnectPlugin",
+        "spark.connect.grpc.binding.address": HOST,
+        "spark.connect.grpc.binding.port": str(_free_port()),
+    }
     conf, on_ctrl_c = SparkConf().setAll((spark.conf | logged).items()), signal.getsignal(2)
     with (spark.folder / "driver.log").open("wb") as log:
         gateway = launch_gateway(conf, {"stdout": log, "stderr": log})
@@ -81,6 +88,11 @@ def held_at_the_gate(rig, **options):
         yield running
 
 
+def from_the_command_line(rig):
+    command = [sys.executable, "-m", "loadbook", "run", "--env", "far", "--json"]
+    return subprocess.run(command, cwd=rig.folder, capture_output=True, text=True)
+
+
 def check_same(rig, local, far):
     assert {name: job.error for name, job in (far | local).items() if job.error} == {}
     assert {name: job.counts for name, job in far.items()} == {
@@ -93,23 +105,19 @@ def check_same(rig, local, far):
 
 
 def test_every_pattern_gives_the_local_table_though_executors_are_killed(rig, spark, session):
-    loads = {name: load | {"target_partitions": ["half"]} for name, load in PATTERNS.items()}
-    rig.source.execute(
-        "CREATE OR REPLACE VIEW gated AS SELECT *, id % 2 AS half FROM items WHERE gate(id)"
-    )
-    rig.write(loads, source={"max_parallel": 10})
+    rig.write(PATTERNS, source={"max_parallel": 12})
     check_same(rig, rig.run("dev"), rig.run())
-    assert rig.said(f"read 2 slices, at most 2 at once, on {spark.master}") == len(loads)
+    assert rig.said(f"read 2 slices, at most 2 at once, on {spark.master}") == len(PATTERNS)
 
     rig.source.execute(CHANGES)
     local = rig.run("dev", 2)
-    with held_at_the_gate(rig, day=2, workers=len(loads)) as running:
+    with held_at_the_gate(rig, day=2, workers=len(PATTERNS)) as running:
         killed = spark.executors()
         assert killed
         for executor in killed:
             executor.kill()
     check_same(rig, local, running.result())
-    assert rig.said("Spark is to rewrite") == 3
+    assert rig.said("Spark is to rewrite") == 4
     assert "ExecutorLostFailure" in (spark.folder / "driver.log").read_text()
     assert session.range(2).count() == 2  # it was only lent
 
@@ -206,11 +214,20 @@ def test_another_master_than_the_active_sessions_is_refused(rig, session):
 
 def test_a_cluster_without_a_free_executor_fails_the_job_in_one_json_document(rig, spark, session):
     rig.write(ONE, spark={"master": spark.master, "conf": spark.conf, "wait": "2s"})
-    command = [sys.executable, "-m", "loadbook", "run", "--env", "far", "--json"]
-    done = subprocess.run(command, cwd=rig.folder, capture_output=True, text=True)
+    done = from_the_command_line(rig)
     assert done.returncode == 1
     assert "offered no executor for 2s" in json.loads(done.stdout)["jobs"][0]["error"]
     assert "org.apache" not in done.stderr
+
+
+def test_a_spark_connect_session_loads_too(rig, session):
+    port = session.sparkContext.getConf().get("spark.connect.grpc.binding.port")
+    rig.write({"masked": PATTERNS["reloaded"]}, spark={"master": f"sc://{HOST}:{port}"})
+    done = from_the_command_line(rig)
+    assert json.loads(done.stdout)["jobs"][0]["error"] is None
+    assert "on a Spark Connect session" in repr(Project.open(rig.folder, env="far").log())
+    rig.run("dev")
+    assert rig.rows("far", "masked") == rig.rows("dev", "masked")
 
 
 def test_no_secret_is_in_anything_that_spark_keeps(rig, spark, session):

@@ -124,6 +124,9 @@ def _start(spec: Spark, log: Path) -> Any:
         properties |= _ON_THIS_MACHINE if master.startswith("local") else {}
         properties["spark.master"] = master
     conf = SparkConf().setAll(list((properties | spec.conf).items()))
+    jvm = getattr(SparkContext._gateway, "proc", None)
+    if jvm and jvm.poll() is not None:  # it has died, and pyspark would go on calling it
+        SparkContext._gateway = SparkContext._jvm = SparkContext._active_spark_context = None
     if SparkContext._gateway is None:
         log.parent.mkdir(parents=True, exist_ok=True)
         with log.open("wb") as output:
