@@ -201,7 +201,8 @@ def test_a_purged_log_is_a_gap_for_those_behind_it(db):
 
 
 def test_a_reset_log_is_a_gap_even_where_the_place_exists_again(db):
-    reset = "RESET MASTER" if db.is_mariadb else "RESET BINARY LOGS AND GTIDS"
+    is_old = db.is_mariadb or db.query("SELECT VERSION()")[0][0].startswith("8.0")
+    reset = "RESET MASTER" if is_old else "RESET BINARY LOGS AND GTIDS"
     db.execute(f"FLUSH BINARY LOGS; {reset}")
     early = followed(db)
     db.execute("FLUSH BINARY LOGS")

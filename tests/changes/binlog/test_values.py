@@ -136,6 +136,8 @@ def both_ways(db, copy):
 @pytest.mark.parametrize("as_text", [False, True])
 def test_every_type_arrives_as_in_a_snapshot(db, as_text):
     types = COMMON | (MARIADB if db.is_mariadb else MYSQL)
+    if db.query("SELECT VERSION()")[0][0].startswith("8."):
+        del types["vector(2)"]
     names = {f"c{n}": kind for n, kind in enumerate(types)}
     declared = ", ".join(f"{name} {kind}" for name, kind in names.items())
     db.execute(f"CREATE TABLE t (id int PRIMARY KEY, {declared})")
