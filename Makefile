@@ -15,7 +15,7 @@ EXTRA_FLAGS = $(shell $(BIN)/python -c 'import tomllib; \
 	extras = tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"]; \
 	print(*(f"--extra {name}" for name in sorted(extras.keys() - {"airflow"})))')
 
-.PHONY: install demo test quick lint format servers soak bench pins
+.PHONY: install demo test quick lint format servers soak bench installs pins
 
 install: .venv/.extras
 
@@ -47,6 +47,10 @@ soak: servers
 # `make bench ARGS="j1 j4 --rounds 5"`; docs/speed.md has the options.
 bench: servers
 	$(BIN)/python -m bench $(ARGS)
+
+# `make installs ARGS="newest --python /path/to/python3.15"`
+installs: servers
+	$(BIN)/python -m tests.installs $(ARGS)
 
 # Keeps the versions already pinned; `make pins UPGRADE=--upgrade` takes the newest.
 pins: | $(BIN)/python
