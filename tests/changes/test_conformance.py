@@ -56,7 +56,7 @@ def test_only_what_was_committed_arrives_and_only_whole(logged):
         run("SAVEPOINT s")
         run("INSERT INTO t VALUES (11, 'undone')")
         run("ROLLBACK TO SAVEPOINT s")
-        logged.execute("INSERT INTO t VALUES (12, 'between')")
+        logged.execute("INSERT INTO t VALUES (-1, 'between')")
         assert copy.catch_up() == 1
         logged.log.acknowledge(copy.position)
         run("INSERT INTO t VALUES (13, 'late')")

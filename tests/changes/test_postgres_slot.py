@@ -12,7 +12,7 @@ import pytest
 from loadbook.errors import Interrupted, LoadbookError, PassingError
 from loadbook.model.cancel import Cancel
 from loadbook.model.changes import Gap
-from loadbook.sources.changes.postgres import facts, joining, slot
+from loadbook.sources.changes.postgres import checks, facts, joining, slot
 from loadbook.sources.changes.postgres.server import lsn_number, tries
 from tests import servers
 from tests.changes.logged import Logged
@@ -64,19 +64,19 @@ def test_two_databases_of_one_server_can_use_one_name(pg, postgres_server, tmp_p
 @pytest.mark.parametrize("old_release", [False, True])
 def test_a_transaction_open_while_its_table_is_published_is_not_lost(pg, monkeypatch, old_release):
     if old_release:
-        monkeypatch.setattr(joining, "_MENDED", dict.fromkeys(range(12, 99), 990000))
+        monkeypatch.setattr(checks, "_MENDED", dict.fromkeys(range(12, 99), 990000))
     followed(pg, "first")
     table(pg)
     with ThreadPoolExecutor() as pool, pg.transaction() as run:
         run("INSERT INTO t VALUES (10, 'before')")
         joined = pool.submit(pg.follow, "t")
         until(lambda: watching_locks(pg))
-        pg.execute("SET lock_timeout = '5s'; INSERT INTO t VALUES (11, 'not held up')")
+        pg.execute("BEGIN; SET lock_timeout = '5s'; DELETE FROM t; ROLLBACK")  # is not held up
         run("INSERT INTO t VALUES (12, 'after')")
     copy = joined.result()
     pg.execute("INSERT INTO t VALUES (13, 'later')")
     assert copy.catch_up() == 1
-    assert {10, 11, 12, 13} <= set(copy.values("v"))
+    assert {10, 12, 13} <= set(copy.values("v"))
 
 
 @pytest.mark.parametrize("prepared", [False, True])
@@ -108,8 +108,8 @@ def test_commits_between_the_position_and_the_snapshot_are_not_repeated(pg, monk
     publish = joining.Joining.publish
     with closing(pg.database.connect(autocommit=False)) as slow:
 
-        def then_write(self):
-            published = publish(self)
+        def then_write(*given):
+            published = publish(*given)
             slow.execute("DELETE FROM t WHERE id = 0")  # older than the next, and unseen
             pg.execute("DELETE FROM t WHERE id = 1")
             return published
@@ -184,6 +184,19 @@ def test_a_lost_slot_or_publication_is_a_gap_for_every_table(pg, mishap, why):
     assert copy.catch_up(stretch) == 1
     with pytest.raises(Gap):
         other.catch_up(stretch)
+
+
+def test_a_backlog_that_the_server_may_not_collect_is_skipped_by_a_snapshot(postgres, tmp_path):
+    for setting in ("temp_file_limit = '100kB'", "work_mem = '64kB'"):
+        postgres.execute(f"ALTER DATABASE {postgres.database} SET {setting}")
+    with closing(Logged(postgres, tmp_path)) as pg:
+        copy = followed(pg, rows=5000)
+        pg.execute("UPDATE t SET v = 'new'")
+        with pytest.raises(Gap, match="temp_file_limit"):
+            copy.catch_up()
+        copy.snapshot()
+        pg.execute("DELETE FROM t WHERE id = 0")
+        assert copy.catch_up() == 1
 
 
 def test_a_busy_slot_is_waited_for_and_the_wait_can_be_ended(pg, monkeypatch):

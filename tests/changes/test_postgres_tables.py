@@ -277,8 +277,8 @@ def test_a_virtual_column_is_computed_and_never_put_in_a_full_identity(pg):
     pg.execute("INSERT INTO t VALUES (4)")
     copy.catch_up()
     assert copy.values("g") == {4: 8}
-    pg.execute("ALTER TABLE t ALTER g SET EXPRESSION AS (id * 3)")
-    with pytest.raises(Gap, match="'g'"):
+    pg.execute("ALTER TABLE t ADD h int GENERATED ALWAYS AS (id * 3) VIRTUAL")
+    with pytest.raises(Gap, match="'h'"):
         copy.catch_up()
 
 
@@ -306,7 +306,7 @@ def test_a_user_with_few_rights_is_told_each_step_and_then_follows(pg, tmp_path)
         for fix in (f"ALTER ROLE {role} REPLICATION", "CREATE PUBLICATION", "BYPASSRLS"):
             assert fix in message
         run_fixes(pg, message)
-        with pytest.raises(LoadbookError, match="Only the owner"):
+        with pytest.raises(LoadbookError, match="lacks the rights to publish"):
             reader.follow("t")
         run_fixes(pg, blocking(reader))
         copy = reader.follow("t")

@@ -203,4 +203,13 @@ def explain(error: Exception) -> Fault | None:
             fix, passing = "The session that held the snapshot has ended. Run again.", True
         return Fault(cause, fix, passing)
     fits = (advice for words, advice in _BY_WORDS.items() if re.search(words, cause))
-    return Fault(cause, *next(fits, ("Check host and port, and that the server is up.", True)))
+    return Fault(
+        _cause_first(cause), *next(fits, ("Check host and port, and that the server is up.", True))
+    )
+
+
+def _cause_first(said: str) -> str:
+    """libpq leads with the address, and repeats itself for each one that it tried."""
+    tried = r'connection to server at "(.*?)".*?, port (\d+) failed: (?:FATAL: +)?(.*)'
+    causes = (f"{why} (at {host}:{port})" for host, port, why in re.findall(tried, said))
+    return "; ".join(dict.fromkeys(causes)) or said.removeprefix("Failed to connect: ")

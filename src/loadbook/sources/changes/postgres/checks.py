@@ -8,6 +8,8 @@ from loadbook.sources.changes.postgres.server import State
 
 _OPERATIONS = ("insert", "update", "delete", "truncate")
 _KINDS = {"v": "a view", "m": "a materialized view", "f": "a foreign table"}
+# By major version, the first release that is free of the fault in `decodes_stale`.
+_MENDED = {12: 140000, 13: 140000, 14: 140018, 15: 150013, 16: 160009, 17: 170005}
 _INSTEAD = "Use pattern: snapshot_merge."
 
 
@@ -84,13 +86,23 @@ def table_faults(state: State, name: str, table: Table, keys: Sequence[str]) -> 
         )
 
 
+def decodes_stale(state: State) -> bool:
+    """If a table is published while a transaction writes to it, older releases go on leaving its
+    changes out, until it is next added to some publication."""
+    return state.version < _MENDED.get(state.version // 10000, 0)
+
+
 def cannot_publish(state: State, name: str, table: Table) -> str | None:
     """To be asked only of a table with no faults, since the SQL would break its writes."""
-    if table.published or (table.ours and (state.publication or {"ours": True})["ours"]):
+    owns = table.ours and (state.publication or {"ours": True})["ours"]
+    if table.published or (owns and (state.creates or not decodes_stale(state))):
         return None
+    sql = f"{add_table(name, table)};"
+    if decodes_stale(state):
+        sql = f"BEGIN; LOCK TABLE {table.sql} IN SHARE MODE NOWAIT; {sql} COMMIT;"
     return (
-        f"Only the owner of both {table.sql} and the publication can publish it, and user "
-        f"{state.user} is not. Have that owner or a superuser run: {add_table(name, table)};"
+        f"User {state.user} lacks the rights to publish {table.sql}. Have a superuser, or the "
+        f"owner of both it and the publication, run: {sql}"
     )
 
 

@@ -15,9 +15,6 @@ from loadbook.sources.sql.postgres_session import PostgresSession
 
 _LOCK_SECONDS = 5
 _ALREADY = ("42710", "23505")  # another run has just done the same
-# By major version, the first release whose decoder notices a table that is published while a
-# transaction writes to it. Older ones go on leaving it out until some publication changes.
-_MENDED = {12: 130000, 13: 130021, 14: 140018, 15: 150013, 16: 160009, 17: 170005}
 _WRITERS = """
 SELECT DISTINCT virtualtransaction, pid FROM pg_locks
 WHERE locktype = 'relation' AND granted AND relation IN ({tables})
@@ -37,7 +34,7 @@ class Joining:
         self._server, self._session, self._cancel = server, session, cancel
         self._name, self._keys = name, keys
 
-    def checked(self) -> tuple[State, Table]:
+    def _checked(self) -> tuple[State, Table]:
         server = self._server
         state = server.state(self._session)
         table = catalog.tables(self._session, server.name, [self._name]).get(self._name)
@@ -51,11 +48,11 @@ class Joining:
             raise LoadbookError(" ".join(faults))
         return state, table
 
-    def open_slot(self, *, skip_held: bool) -> None:
+    def open_slot(self, *, skip_held: bool) -> tuple[State, Table]:
         """The publication comes first: a slot cannot be read from before its publication."""
         server, session, cancel = self._server, self._session, self._cancel
         for _ in tries(slot.BUSY_SECONDS, cancel):
-            state, _table = self.checked()
+            state, table = self._checked()
             if state.slot and (state.invalidated or not state.publication):
                 slot.drop(server, session, state, cancel)
             elif not state.publication:
@@ -66,23 +63,24 @@ class Joining:
             elif state.confirmed is not None:
                 if skip_held:
                     slot.advance(server, session, state, state.flushed, slot.BUSY_SECONDS, cancel)
-                return
+                return state, table
         raise PassingError(f"Another session is still making the slot {state.slot_name!r}.")
 
-    def publish(self) -> tuple[State, Table]:
+    def publish(self, state: State, table: Table) -> tuple[State, Table]:
         """Returns the state whose end is before every commit that a later snapshot will lack."""
         server, session = self._server, self._session
-        state, table = self.checked()
         if not table.published:
             with writing(session):
                 session.execute(checks.add_table(server.name, table))
-                self.checked()  # again, now that nobody can alter the table
-            state, table = self.checked()
-        if state.version < _MENDED.get(state.version // 10000, 0) and state.creates:
+                state, table = self._checked()  # again, now that nobody can alter the table
+        if not table.published:  # by this session, as another was first
+            state, table = self._checked()
+        if checks.decodes_stale(state) and state.creates and table.ours:
             self._outlast_writers(table)
-            with writing(session):
-                session.execute(f"CREATE PUBLICATION loadbook_passing_{table.oid}")
-                session.execute(f"DROP PUBLICATION loadbook_passing_{table.oid}")
+            passing = f"loadbook_passing_{table.oid}"
+            with writing(session):  # nobody sees it, but it makes the decoder look again
+                session.execute(f"CREATE PUBLICATION {passing} FOR TABLE ONLY {table.sql}")
+                session.execute(f"DROP PUBLICATION {passing}")
         state = server.flushed_state(session)
         self._outlast_writers(table)
         return state, table

@@ -62,9 +62,9 @@ class PostgresLog:
         with server.session(_FOLLOW, cancel) as session:
             joining = Joining(server, session, name, load.keys, cancel)
             with self._turn(cancel):
-                joining.open_slot(skip_held=self._unreadable)
+                found = joining.open_slot(skip_held=self._unreadable)
                 self._unreadable = False
-            published = joining.publish()
+            published = joining.publish(*found)
         positions = []
 
         def pin(exporter: Session) -> None:

@@ -14,7 +14,7 @@ from loadbook.sources.sql.postgres_session import PostgresSession
 BUSY_SECONDS = 300.0
 OPEN_TRANSACTION_SECONDS = 60.0
 _IN_USE, _EXISTS, _MISSING, _TIMED_OUT, _UNUSABLE = "55006", "42710", "42704", "57014", "55000"
-_NO_ROOM = "53400"
+_OVER_LIMIT = "53400"
 _BAD_TEXT = ("22021", "22P05")
 _OPEN = """
 SELECT coalesce('process ' || pid, 'a prepared transaction') FROM pg_locks
@@ -40,7 +40,7 @@ def create(server: Server, session: PostgresSession, state: State, cancel: Cance
                 f"transaction has stayed open for {OPEN_TRANSACTION_SECONDS:.0f} s{oldest}. Run "
                 "again when it has ended."
             ) from None
-        if sqlstate(error) == _NO_ROOM:
+        if sqlstate(error) == _OVER_LIMIT:
             raise LoadbookError(no_room(state)) from None
         if sqlstate(error) != _EXISTS:
             raise
@@ -79,6 +79,8 @@ def peek(
     except Exception as error:
         if sqlstate(error) in _BAD_TEXT:
             raise Unreadable("the log holds text that has no equal in UTF-8") from None
+        if sqlstate(error) == _OVER_LIMIT:  # and so would every later pass be
+            raise Unreadable("the backlog is larger than the server's temp_file_limit") from None
         if sqlstate(error) in (_MISSING, _UNUSABLE):
             clause = server.state(session).lost
             raise Unreadable(clause or "the publication was dropped and made again") from None
