@@ -87,8 +87,12 @@ def test_a_history_orders_the_versions_of_one_load(each_engine):
     changes = [put(1, 5, LEFT_OUT), put(1, 5, "a"), put(1, 1, LEFT_OUT), put(3), delete(3)]
     counts = tell(each_engine, *changes)
     assert counts == {
-        **{"read": 5, "inserted": 1, "updated": 2, "unchanged": 1},
-        **{"flagged": 1, "deleted": 1},
+        "read": 5,
+        "inserted": 1,
+        "updated": 2,
+        "unchanged": 1,
+        "flagged": 1,
+        "deleted": 1,
     }
     columns = ("id", "_lb_run", "_lb_sequence", "n", "v", "_lb_changed_at", "_lb_current")
     assert each_engine.rows(*columns) == [

@@ -9,14 +9,14 @@ from operator import attrgetter
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from loadbook.compare.matching import Presence
 from loadbook.engine.load.boundary import digest
-from loadbook.engine.load.course import Course, since_after
+from loadbook.engine.load.course import Course
 from loadbook.engine.load.expectations import check_emptied, check_size
-from loadbook.engine.load.glance import Witness, glance_for, is_small
 from loadbook.engine.load.intake import Intake
+from loadbook.engine.load.next_glance import next_glance
+from loadbook.engine.load.planned import Planned
 from loadbook.engine.load.ports import Ports
 from loadbook.engine.load.reading import Read, Reader
 from loadbook.engine.load.replaced import ends_of_files
@@ -24,7 +24,7 @@ from loadbook.importing import IMPORTING
 from loadbook.model.attempt import Attempt, Outcome, Supervisor
 from loadbook.model.counts import Counts
 from loadbook.model.feed import Delivery
-from loadbook.model.receipt import Glance, Receipt, Watermark
+from loadbook.model.receipt import Receipt, Watermark
 from loadbook.model.resuming import FEWEST_SLICES
 from loadbook.model.target import (
     CURRENT,
@@ -50,14 +50,6 @@ _MOST_SKEW = timedelta(hours=1)  # a stamp further ahead is a fault, and is not 
 _WORTH_A_COMMIT = 10_000  # unchanged rows that a higher watermark would save reading again
 
 
-@dataclass(frozen=True)
-class Planned:
-    change: Change
-    counts: Counts
-    live_change: int
-    repeats: bool = False
-
-
 @dataclass
 class Loading:
     course: Course
@@ -68,7 +60,8 @@ class Loading:
     attempt: Attempt
     ports: Ports
     supervisor: Supervisor
-    resumes: bool = False  # a big read keeps its slices for the next attempt, and uses kept ones
+    # A big read keeps its slices for the next attempt, and uses kept ones.
+    resumes: bool = field(default=False, kw_only=True)
     _keeping: "Keeping | None" = field(default=None, init=False)
 
     def _announce(self) -> None:
@@ -77,7 +70,7 @@ class Loading:
             self.supervisor.note("drift", line)
         if course.starts_over:
             self.supervisor.note("info", f"Reading from the start: {course.starts_over}.")
-        if getattr(course.load, "carried_watermark", None) and self.table.receipt is None:
+        if course.load.carried_watermark and self.table.receipt is None:
             self.supervisor.note(
                 "info", "There were no rows to adopt, so `carried_watermark` is not used."
             )
@@ -112,7 +105,8 @@ class Loading:
         with self._keeping_rejects(read, receipt):
             commits = self._worth_committing(change, receipt)
             if commits:
-                receipt = replace(receipt, glance=self._glance(read, receipt))
+                glance = next_glance(self.course, self.intake.source, self.ports, read, receipt)
+                receipt = replace(receipt, glance=glance)
                 table.commit(change, receipt, self._recheck)
         if self._keeping:
             self._keeping.end(committed=commits)
@@ -306,31 +300,6 @@ class Loading:
             memory=json.loads(json.dumps(self.delivery.memory)),
             backfill=old.backfill if old and not course.starts_over else None,
         )
-
-    def _glance(self, read: Read, receipt: Receipt) -> Glance | None:
-        """Only where a load of the same rows again would have nothing to do and nothing to say."""
-        course, source, counts = self.course, self.intake.source, receipt.counts
-        if not isinstance(source, Witness) or not source.request or not read.complete:
-            return None
-        if not (
-            course.cursor and read.mark and receipt.boundary and is_small(course.table, receipt)
-        ):
-            return None
-        if course.finds_deletes or counts.read != counts.written + counts.unchanged:
-            return None
-        if any(seen.future or seen.changed for seen in read.slices):
-            return None
-        cursor = course.cursor
-        since = since_after(course.load, cursor, read.mark)
-        if since is None:
-            return None
-        lowest = cursor.scalar(since)
-        rows = [
-            batch.filter(pc.greater_equal(cursor.values(batch), lowest).fill_null(True))
-            for batch in source.rows
-        ]
-        request = replace(source.request, since=since)
-        return glance_for(course.load, self.ports, course.table, receipt, request, rows)
 
     def _worth_committing(self, change: Change, new: Receipt) -> bool:
         old = self.table.receipt

@@ -11,7 +11,8 @@ from loadbook.compare.changes.series import Series
 from loadbook.compare.matching import Difference, Presence
 from loadbook.compare.spool import spool
 from loadbook.engine.load.changes.spooling import Spooler
-from loadbook.engine.load.loading import Loading, Planned
+from loadbook.engine.load.loading import Loading
+from loadbook.engine.load.planned import Planned
 from loadbook.engine.load.reading import Read
 from loadbook.engine.load.watermarks import Mark
 from loadbook.importing import IMPORTING
