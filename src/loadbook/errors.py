@@ -4,10 +4,17 @@ import difflib
 import importlib
 from collections.abc import Iterable
 from types import ModuleType
+from typing import Self
 
 
 class LoadbookError(Exception):
     """Shown without a traceback. Inside a job it fails that job; elsewhere it is a bad call."""
+
+    connection: str | None = None  # that could not be used at all, so that any load would fail
+
+    def blaming(self, connection: str) -> Self:
+        self.connection = connection
+        return self
 
 
 class PassingError(LoadbookError):

@@ -1,6 +1,7 @@
 """Commands that build a project's files."""
 
 import os
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -16,21 +17,50 @@ def init(
     folder: Annotated[
         Path | None, Argument(metavar="[DIR]", help="Default: --project, or this folder.")
     ] = None,
+    source: Annotated[
+        str | None,
+        Option(
+            "--source",
+            metavar="URL",
+            help="What to load: postgresql://USER@HOST/DATABASE (or mysql, sqlserver, oracle), "
+            "a SQLite or DuckDB file, or a folder of files.",
+        ),
+    ] = None,
     project: Folder = None,
     env: Env = None,
     json: Json = False,
 ) -> None:
-    """Start an empty project.
+    """Start a project, for a database or empty.
 
-    Writes a commented loadbook.yaml, a jobs folder and a .gitignore. Overwrites nothing.
+    Writes a commented loadbook.yaml, a jobs folder and a .gitignore. Overwrites nothing. A
+    source is tried first. Its password is taken from the variable DATABASE_PASSWORD, as in
+    CRM_PASSWORD, or else asked for and kept in .env, which git ignores.
     """
     with calling(project, env, json) as call:
         from loadbook.cli.show import specs
         from loadbook.project import Project
+        from loadbook.spec.files import read_specs
 
-        made = Project.init(folder or project or os.environ.get("LOADBOOK_PROJECT") or ".")
-        call.screen.document({"project": made.folder})
-        specs.started(call, made.folder)
+        made = Project.init(
+            folder or project or os.environ.get("LOADBOOK_PROJECT") or ".",
+            source=source,
+            ask_password=_ask_password if sys.stdin and sys.stdin.isatty() else None,
+        )
+        written = read_specs(made.folder, None).specs if source else None
+        name = (
+            next((one for one in written.connections if one != "lake"), None) if written else None
+        )
+        call.screen.document({"project": made.folder, "source": name})
+        specs.started(call, made.folder, name)
+
+
+def _ask_password(secret: str) -> str:
+    from getpass import getpass
+
+    try:
+        return getpass(f"Password, to be kept in .env as {secret} (Enter for none): ")
+    except EOFError:
+        return ""
 
 
 def demo(

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from loadbook.project import Project
 
 FAILED, BAD_CALL, BUSY, INTERRUPTED = 1, 2, 3, 130
+_MANY, _FEW = 10, 3  # of many problems with one message, a few are shown
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ def calling(folder: Path | None, env: str | None, as_json: bool) -> Iterator[Cal
     from loadbook.cli.screen import Screen
 
     screen = Screen(sys.stdout, sys.stderr, as_json=as_json)
+    screen.env = env
     try:
         # What a plug-in or a driver prints must not spoil the JSON document.
         with redirect_stdout(sys.stderr if as_json else sys.stdout):
@@ -67,8 +69,20 @@ def refuse(screen: "Screen", message: str) -> None:
 def show_problems(
     screen: "Screen", problems: Sequence[Problem], *, warn: bool = False, error: bool = False
 ) -> None:
-    """As `file:line: job: message`, which editors can follow."""
+    """As `file:line: job: message`, which editors can follow. Many alike are counted."""
+    from loadbook.cli.words import some
+
+    alike: dict[str, list[Problem]] = {}
     for problem in problems:
+        alike.setdefault(problem.message, []).append(problem)
+    for problem in problems:
+        group = alike[problem.message]
+        if len(group) > _MANY and not any(problem is one for one in group[:_FEW]):
+            if problem is group[_FEW]:
+                rest = [one.job or f"{one.file}:{one.line}" for one in group[_FEW:]]
+                counted = f"The same for {len(rest):,} more: {some(rest)}."
+                screen.paragraph(counted, indent=2, error=error)
+            continue
         place = ":".join(str(part) for part in (problem.file, problem.line) if part)
         screen.paragraph(
             (f"{place}: " if place else "", "bold"),
@@ -97,6 +111,9 @@ def _explain(screen: "Screen", error: BaseException) -> int:
     if isinstance(error, OSError):
         place = error.filename or "the current folder or the output"
         refuse(screen, f"Cannot use {place}: {error.strerror}. Check its path, rights and disk.")
+        return BAD_CALL
+    if isinstance(error, UnicodeEncodeError) and sys.getfilesystemencoding() != "utf-8":
+        refuse(screen, f"This locale ({error.encoding}) cannot spell a name. Set PYTHONUTF8=1.")
         return BAD_CALL
     # The exception's own text is left out: nothing has checked it for secrets.
     screen.paragraph("".join(traceback.format_tb(error.__traceback__)).rstrip(), error=True)

@@ -11,13 +11,14 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 
 from loadbook.cli import words
-from loadbook.cli.screen import Screen, Styled, compose
+from loadbook.cli.screen import Screen, Styled, compose, usual_width
 from loadbook.engine import events
 from loadbook.engine.planning.publish import CatalogPublished, Notice, ProjectEvent
 from loadbook.model.counts import Counts
 
 _MOST_SHOWN = 8  # of running jobs, and of the differences that were published
 _WIDEST_NAME = 40
+_MOST_ALIKE = 5  # lines about one error
 
 
 @dataclass
@@ -33,6 +34,8 @@ class Progress:
         self._batches: dict[str, Progress] = {}
         self._screen = screen
         self._running: dict[str, _Running] = {}
+        self._failing: dict[tuple[str, str], list[str]] = {}  # by status and error
+        self._is_idle = False
         self._stage = ""
         self._ended = self._to_run = self._width = 0
         self._since = time.monotonic()
@@ -66,9 +69,10 @@ class Progress:
                 self._run_started(event)
             case events.StageStarted(stage, jobs):
                 self._stage, self._ended, self._to_run = stage, 0, len(jobs)
-                self._width = min(max(map(len, jobs), default=0), _WIDEST_NAME)
+                self._width = min(usual_width(list(map(len, jobs))), _WIDEST_NAME)
                 todo = f"{len(jobs):,} to run" if jobs else "nothing to run"
-                self._say((f"Stage {stage}", "bold"), f": {todo}")
+                if jobs or not self._is_idle:
+                    self._say((f"Stage {stage}", "bold"), f": {todo}")
             case events.RunStopping(reason):
                 self._say((reason, "yellow"), " Waiting for the running jobs to end.")
             case _:
@@ -83,9 +87,9 @@ class Progress:
         match event:
             case events.JobWaiting(job, reason):
                 self._job_line(("waiting", "yellow"), job, reason)
-            case events.JobStarted(job, attempt):
+            case events.JobStarted(job, attempt, is_hopeless):
                 self._running[job] = _Running()
-                if not self._is_live:
+                if not (self._is_live or is_hopeless):
                     self._job_line(("started", "dim"), job, f"attempt {attempt}")
             case events.JobProgress(job, counts) if job in self._running:
                 self._running[job].doing = f"{words.count(counts.read, 'row')} read"
@@ -93,10 +97,8 @@ class Progress:
                 self._job_line((kind, "yellow"), job, message)
             case events.JobRetrying(job, attempt, error, in_seconds):
                 self._running[job] = _Running(doing="waiting to retry")
-                pause = words.span(in_seconds)
-                self._job_line(
-                    ("retrying", "yellow"), job, f"in {pause}, after try {attempt}: {error}"
-                )
+                lead = f"in {words.span(in_seconds)}, after try {attempt}: "
+                self._error_line(("retrying", "yellow"), job, error, lead)
             case events.JobEnded(result):
                 self._job_ended(result)
 
@@ -112,6 +114,9 @@ class Progress:
             self._say(f"  and {more:,} more, which `loadbook history` shows")
 
     def _run_started(self, event: events.RunStarted) -> None:
+        self._is_idle = event.resumed and not event.to_run and not self._label
+        if self._is_idle:  # the summary says so, in one line
+            return
         verb = "Starting over run" if event.afresh else "Resuming run" if event.resumed else "Run"
         done = f", {event.already_done:,} already done" if event.already_done else ""
         self._say(
@@ -124,17 +129,28 @@ class Progress:
     def _job_ended(self, result: events.JobResult) -> None:
         self._running.pop(result.job, None)
         self._ended = min(self._ended + (result.status != "paused"), self._to_run)
-        if result.status == "succeeded":
-            is_silent = result.is_task and result.counts == Counts()
-            detail = (
-                f"{words.span(result.seconds):>6}  {'' if is_silent else words.rows(result.counts)}"
-            )
-        else:
-            detail = (result.error or "").partition("\n")[0]
-            room = self._screen.console.width - self._width - 15  # less the status and gaps
-            if self._is_live and len(detail) > room > 20:  # the summary gives it whole
-                detail = f"{detail[: room - 3]}..."
-        self._job_line(words.state(result.status), result.job, detail)
+        state = words.state(result.status)
+        if result.status != "succeeded":
+            self._error_line(state, result.job, result.error or "")
+            return
+        is_silent = result.is_task and result.counts == Counts()
+        rows = "" if is_silent else words.rows(result.counts)
+        self._job_line(state, result.job, f"{words.span(result.seconds):>6}  {rows}")
+
+    def _error_line(self, status: tuple[str, str], job: str, error: str, lead: str = "") -> None:
+        """An error that many jobs share is given once. The summary counts them all."""
+        jobs = self._failing.setdefault((status[0], error), [])
+        jobs.append(job)
+        detail = lead + error.partition("\n")[0]
+        if len(jobs) > _MOST_ALIKE and len(set(jobs)) > 1:
+            return
+        if error and job != jobs[0]:
+            last = ". More of these are not shown." if len(jobs) == _MOST_ALIKE else ""
+            detail = f"{lead}same as {jobs[0]}{last}"
+        room = self._screen.console.width - self._width - 15  # less the status and gaps
+        if self._is_live and len(detail) > room > 20:  # the summary gives it whole
+            detail = f"{detail[: room - 3]}..."
+        self._job_line(status, job, detail)
 
     def _job_line(self, status: tuple[str, str], job: str, detail: str) -> None:
         self._say((f"  {status[0]:<9}", status[1]), f"  {job:<{self._width}}  {detail}".rstrip())

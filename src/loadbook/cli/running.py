@@ -113,7 +113,8 @@ def run(
         call.screen.document(result.to_json())
         narrowing = [f"--select={one}" for one in select or ()]
         narrowing += [f"--exclude={one}" for one in exclude or ()]
-        runs.ended(call, result, narrowing, again=again, engine=engine)
+        typed = None if resume or date else [batch] if batch else []
+        runs.ended(call, result, narrowing, again=again, engine=engine, typed=typed)
         raise Exit(0 if result.succeeded else FAILED)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import fields, is_dataclass
 from datetime import datetime
@@ -14,6 +15,8 @@ from rich.text import Text
 Styled = str | tuple[str, str]  # text, or text and its style
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_ADVICE = re.compile(r"`loadbook (?!init|demo|schema|[^`]*--(?:env|help))[a-z][^`\n]*`")
+_WIDE = 32
 
 
 class _Console(Console):
@@ -27,6 +30,7 @@ class Screen:
 
     def __init__(self, out: TextIO, err: TextIO, *, as_json: bool = False) -> None:
         self.as_json = as_json
+        self.env: str | None = None  # as the call named it
         self._out = out
         self.errors = _Console(file=err, soft_wrap=True, highlight=False, markup=False)
         self.console = (
@@ -66,11 +70,19 @@ class Screen:
     def paragraph(self, *parts: Styled, indent: int = 0, error: bool = False) -> None:
         """Wrapped on a terminal. Elsewhere a message stays on its line, where grep finds it."""
         console = self.errors if error else self.console
-        text = compose(*parts)
+        text = compose(*map(self._in_env, parts))
         width = max(min(console.width, 120) - indent, 20)
         for line in text.wrap(console, width) if console.is_terminal else text.split():
             line.rstrip()
             console.print(Text(" " * indent) + line)
+
+    def _in_env(self, part: Styled) -> Styled:
+        """A command that a message advises must not lead from prod to dev."""
+        if not self.env:
+            return part
+        words, style = (part, "") if isinstance(part, str) else part
+        flag = f" --env {shlex.quote(self.env)}`"
+        return _ADVICE.sub(lambda found: found[0][:-1] + flag, words), style
 
     def command(self, label: str, command: str) -> None:
         """Never wrapped by us, so that it can be copied."""
@@ -111,7 +123,7 @@ def align(headers: Sequence[str], rows: Iterable[Sequence[Styled]]) -> list[Text
     body = [[_cell(cell) for cell in row] for row in rows]
     titles = [Text(header.lstrip(">"), "dim") for header in headers]
     used = [index for index in range(len(headers)) if any(row[index] for row in body)]
-    widths = {i: max(cell_len(row[i].plain) for row in [titles, *body]) for i in used}
+    widths = {i: usual_width([cell_len(row[i].plain) for row in [titles, *body]]) for i in used}
     lines = []
     for row in [titles, *body]:
         line = Text()
@@ -122,6 +134,12 @@ def align(headers: Sequence[str], rows: Iterable[Sequence[Styled]]) -> list[Text
         line.rstrip()
         lines.append(line)
     return lines
+
+
+def usual_width(widths: Sequence[int]) -> int:
+    """One very long name among many pushes only its own row to the right."""
+    usual = [width for width in widths if width <= _WIDE]
+    return max(usual if len(usual) >= 0.95 * len(widths) else widths, default=0)
 
 
 def _cell(cell: Styled) -> Text:

@@ -37,7 +37,15 @@ def verify(
     with calling(project, env, json) as call:
         from loadbook.cli.progress import Progress
         from loadbook.cli.running import TRIGGER
+        from loadbook.cli.show.runs import troubles
         from loadbook.cli.words import tally
+
+        errors: set[str | None] = set()
+
+        def show(result: "Verification") -> None:
+            if result.status != "failed" or result.error not in errors:
+                _show(call, result)
+            errors.add(result.error)
 
         with Progress(call.screen) as progress:
             results = call.project().verify(
@@ -47,9 +55,12 @@ def verify(
                 repair=repair,
                 trigger=TRIGGER,
                 on_event=progress.notices,
-                on_result=lambda result: _show(call, result),
+                on_result=show,
             )
         call.screen.document(results)
+        failed = [(one.job, "failed", one.error) for one in results if one.status == "failed"]
+        if len(failed) > len({error for *_, error in failed}):  # some were not shown
+            troubles(call.screen, failed)
         if len(results) > 1:
             call.screen.line((tally(map(_state, results)) + ".", "bold"))
         lasting = [one.job for one in results if one.differences > one.pending]

@@ -110,6 +110,8 @@ class Database:
             )
         if code.startswith("SQLITE_READONLY"):
             return LoadbookError, "This command needs a user who may write to it and its folder."
+        if code in ("SQLITE_FULL", "53100"):
+            return LoadbookError, "Free some space on its disk, then run again."
         if code == "42501":
             return LoadbookError, (
                 "This user lacks a grant. Only the owner can create or upgrade the database, or "

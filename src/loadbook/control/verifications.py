@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from datetime import datetime
 
 from sqlalchemy import Connection, select
@@ -24,11 +24,14 @@ class LastVerification:
     unloadable: int
     repaired: bool
     quick: bool
+    reloaded: bool = False  # a load has since read every row, and rejected none
 
     @property
     def unmended(self) -> int:
         """The differences that it left, and that no run would mend."""
         lasting = self.missing + self.extra + self.changed - self.pending + self.unloadable
+        if self.reloaded:  # which need not remove what the source no longer has
+            lasting = min(lasting, self.extra)
         return 0 if self.repaired else lasting
 
 
@@ -39,7 +42,7 @@ class FailedCheck:
 
 
 _CHECKS = ("verify", "repair")
-_KEPT = [item.name for item in fields(LastVerification)[2:]]
+_KEPT = [item.name for item in fields(LastVerification)[2:-1]]
 
 
 def record(db: Connection, attempt: str, found: Verification) -> None:
@@ -66,10 +69,24 @@ def last_verifications(
         .join_from(job_states, attempts, attempts.c.serial == newest.scalar_subquery())
         .where(scope.owns(job_states), *([state.job == job] if job else []))
     )
-    return {
+    found = {
         row.job: LastVerification(row.job, row.started_at, **json.loads(row.output))
         for row in db.execute(query)
     }
+    return {
+        name: replace(one, reloaded=_is_reloaded(db, scope, one)) if one.unmended else one
+        for name, one in found.items()
+    }
+
+
+def _is_reloaded(db: Connection, scope: Scope, last: LastVerification) -> bool:
+    its = attempts.c
+    since = select(its.serial).where(
+        scope.owns(attempts), its.job == last.job, its.started_at > last.at
+    )
+    whole = since.where(its.watermark_from.is_(None), its.watermark_to.is_not(None))
+    sound = whole.where(its.kind == "load", its.status == "succeeded", its.rows_rejected == 0)
+    return db.scalar(sound.where(its.rows_read > 0).limit(1)) is not None
 
 
 def failed_checks(

@@ -74,6 +74,7 @@ class LiveAttempt:
         self.job = job
         self.link: str | None = None  # to its remote run
         self.is_reattaching = False  # its retry only follows the same remote run again
+        self.fault: LoadbookError | None = None  # that ended it
         self.claim = claim
         self.counts = Counts()
         self.warnings: list[str] = []
@@ -163,6 +164,7 @@ class LiveAttempt:
             status, reason = self._told_to_end
             return replace(failed, status=status, error=self._fit(reason))
         if isinstance(error, LoadbookError):
+            self.fault = error
             retry = self._may_retry and isinstance(error, PassingError)
             return replace(failed, error=self._fit(str(error)), will_retry=retry)
         self._keep("traceback", "".join(traceback.format_exception(error)))

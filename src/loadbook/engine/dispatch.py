@@ -21,6 +21,7 @@ from loadbook.engine.events import JobResult
 from loadbook.engine.glancing import Glancing
 from loadbook.engine.heartbeat import heartbeat
 from loadbook.engine.leftovers import Leftovers
+from loadbook.engine.outages import Outages
 from loadbook.engine.rounds import Entrant, Round
 from loadbook.engine.setting import Setting
 from loadbook.engine.slots import Slots
@@ -83,9 +84,11 @@ class Dispatcher:
             control.remote_runs, specs, connections, secrets, self.patiently
         )
         self._round = Round({})
+        self._outages = Outages()
         self._lost = threading.Event()
         self._halted: str | None = None  # by another process
         self._stop_told = False
+        self._crowded: set[tuple[str | None, ...]] = set()  # without a free slot, in this pass
 
     @property
     def stop_reason(self) -> str | None:
@@ -157,8 +160,11 @@ class Dispatcher:
 
     def _start_what_may(self, within: Run | Operation, gate: Gate) -> None:
         now, starting = self._round, []
+        self._crowded.clear()
         try:
             for job in list(now.pending.values()):
+                if job.connections in self._crowded:
+                    continue
                 is_full = now.workers_busy >= self._workers
                 if (is_full and not now.has_remote) or self.stop_reason:
                     break
@@ -177,11 +183,12 @@ class Dispatcher:
             self._skip(job, "blocked", verdict.reason)
         elif verdict and not self._round.holds(verdict.job):
             self._wait(job, f"It depends on {verdict.job}, which another process is running.")
-        return verdict is None
+        return verdict is None and not self._outages.holds(job.spec, time.monotonic())
 
     def _claim(self, job: Entrant, within: Run | Operation) -> list[threading.Thread]:
         spec = job.spec
         if not self._slots.take(spec):
+            self._crowded.add(job.connections)
             return []
         attempt_id, answer = uuid.uuid4().hex, None
         try:
@@ -195,6 +202,7 @@ class Dispatcher:
                 self._slots.give_back(spec)
         match answer:
             case Claim():
+                trouble = trouble or self._outages.start(spec, time.monotonic())
                 return [self._prepare(job, answer, within, trouble)]
             case Wait(reason, connection):
                 if connection:
@@ -229,7 +237,7 @@ class Dispatcher:
     ) -> threading.Thread:
         name, attempt = job.spec.name, self._attempt(job, claim)
         self._round.begin(job, attempt)
-        self.tell(events.JobStarted(name, claim.number))
+        self.tell(events.JobStarted(name, claim.number, is_hopeless=trouble is not None))
         for needed in job.spec.depends_on if isinstance(within, Run) else ():
             if self.statuses.get(needed) == "paused":
                 attempt.note(
@@ -263,11 +271,18 @@ class Dispatcher:
 
     def _handle(self, message: events.Event | tuple[str, Ending]) -> None:
         if not isinstance(message, tuple):
+            if isinstance(message, events.JobProgress) and message.job in self._round.live:
+                self._outages.answered(self._round.live[message.job][0].spec)
             self.tell(message)
             return
         name, ending = message
         job, attempt, result = self._round.finish(name, ending)
         self._slots.give_back(job.spec)
+        if ending.status == "succeeded":
+            self._outages.answered(job.spec)
+        elif attempt.fault:
+            said, tries = ending.error or "", job.failures + 1
+            self._outages.met(job.spec, attempt.fault, said, tries, time.monotonic())
         if not ending.will_retry:
             self._end(job, result)
             return
@@ -289,6 +304,7 @@ class Dispatcher:
 
     def _end(self, job: Entrant, result: JobResult) -> None:
         self._round.pending.pop(job.spec.name, None)
+        self._outages.leave(job.spec)
         self._round.results.append(result)
         self.statuses[result.job] = result.status
         self.tell(events.JobEnded(result))

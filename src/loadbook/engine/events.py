@@ -130,6 +130,7 @@ class JobWaiting:
 class JobStarted:
     job: str
     attempt: int
+    is_hopeless: bool = False  # it is about to fail, with no server asked
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from loadbook.control.scope import Scope
 from loadbook.control.unchanged import Unchanged
 from loadbook.engine.executors import Executor
 from loadbook.engine.slots import Slots
-from loadbook.errors import PassingError
+from loadbook.errors import LoadbookError, PassingError
 from loadbook.model.cancel import Cancel
 from loadbook.spec.jobs import Load
 
@@ -88,7 +88,8 @@ class Glancing:
             started_at, started = datetime.now(UTC), time.monotonic()
             outcome = self._executor.glance(load, scope.project, scope.environment, self._cancel)
         except BaseException as error:
-            if isinstance(error, PassingError):
+            is_shut = isinstance(error, LoadbookError) and error.connection
+            if is_shut or isinstance(error, PassingError):
                 self._troubled.add((load.source, load.target))
             return None
         seconds = round(time.monotonic() - started, 3)

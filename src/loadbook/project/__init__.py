@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 
@@ -42,7 +43,14 @@ class Project(Building, Running, Mending, Asking):
         return cls(start, env or os.environ.get("LOADBOOK_ENV") or None)
 
     @classmethod
-    def init(cls, folder: Folder = ".") -> Self:
-        """Write an empty project."""
-        scaffold.write_project(resolved(folder))
+    def init(
+        cls,
+        folder: Folder = ".",
+        *,
+        source: str | None = None,
+        ask_password: Callable[[str], str] | None = None,
+    ) -> Self:
+        """Write a new project. `source` is a database's URL or a path, and is tried first.
+        `ask_password` is given a secret's name, if neither the URL nor that secret has one."""
+        scaffold.write_project(resolved(folder), source, ask_password)
         return cls.open(folder)

@@ -37,13 +37,19 @@ class Variables:
         """Only a line of `.env` can be changed for later runs."""
         if name in os.environ:
             return False
-        quoted = value.replace("\\", "\\\\").replace("'", "\\'")
         lines = (
-            f"{text.partition('=')[0].rstrip()}='{quoted}'\n" if key == name else text
+            f"{text.partition('=')[0].rstrip()}={_quoted(value)}\n" if key == name else text
             for key, _, (text, _), _ in self._lines()
         )
         overwrite(self._file, "".join(lines))
         return True
+
+    def add(self, name: str, value: str) -> None:
+        """A new `.env` is its owner's alone."""
+        self._file.touch(mode=0o600)
+        held = "".join(line.original.string for line in self._lines())
+        gap = "\n" if held and not held.endswith("\n") else ""
+        overwrite(self._file, f"{held}{gap}{name}={_quoted(value)}\n")
 
     @property
     def _file(self) -> Path:
@@ -53,3 +59,8 @@ class Variables:
         """By the parser itself, which expands no `${...}` in a password and tells of bad lines."""
         text = read_text(self._file) if self._file.exists() else ""
         return list(parse_stream(io.StringIO(text)))
+
+
+def _quoted(value: str) -> str:
+    escaped = value.replace("\\", "\\\\").replace("'", "\\'")
+    return f"'{escaped}'"

@@ -10,6 +10,7 @@ from loadbook.spec.project import Settings, Specs
 from loadbook.spec.values import Spec
 
 Kind = Literal["connection", "stage", "batch", "job", "alert", "settings"]
+_OPEN_FIELDS = frozenset({"mask", "only", "parameters", "params"})  # where a null says something
 
 
 @dataclass(frozen=True)
@@ -19,10 +20,12 @@ class Difference:
     change: Literal["added", "removed", "changed", "renamed"]
     fields: Mapping[str, tuple[Any, Any]] = field(default_factory=dict)  # old and new, as JSON
 
+    def shown(self) -> list[tuple[str, str, str]]:
+        """Each changed field, down to the part that changed, with its old and new value."""
+        return [part for name, pair in self.fields.items() for part in _parts(name, *pair)]
+
     def __str__(self) -> str:
-        details = "; ".join(
-            f"{name}: {_shown(old)} -> {_shown(new)}" for name, (old, new) in self.fields.items()
-        )
+        details = "; ".join(f"{name}: {old} -> {new}" for name, old, new in self.shown())
         return f"{self.change} {self.kind} {self.name}" + (f" ({details})" if details else "")
 
 
@@ -79,5 +82,19 @@ def _same(old: object, new: object) -> bool:
     return json.dumps(old, sort_keys=True) == json.dumps(new, sort_keys=True)
 
 
-def _shown(value: object) -> str:
+def _parts(name: str, old: object, new: object) -> Iterator[tuple[str, str, str]]:
+    if isinstance(old, dict) and isinstance(new, dict) and old.keys() == new.keys():
+        for key in (key for key in new if not _same(old[key], new[key])):
+            yield from _parts(f"{name}.{key}", old[key], new[key])
+    else:
+        yield name, as_written(name, old), as_written(name, new)
+
+
+def as_written(name: str, value: object) -> str:
+    """A field's value as JSON, without the parts that were never given."""
+    is_users = not _OPEN_FIELDS.isdisjoint(name.split("."))
+    if isinstance(value, dict) and not is_users:
+        given = ((key, part) for key, part in value.items() if part not in (None, [], {}))
+        pairs = (f"{as_written(name, k)}: {as_written(f'{name}.{k}', v)}" for k, v in given)
+        return f"{{{', '.join(pairs)}}}"
     return json.dumps(value, ensure_ascii=False)

@@ -44,6 +44,7 @@ class Checked:
     problems: list[Problem]
     warnings: list[Problem]
     origins: Mapping[str, Origin]  # of each job
+    job_tables: tuple[tuple[str, str], ...] = ()  # each one's connection and table
 
 
 def find_project(start: Path) -> Path:
@@ -54,8 +55,9 @@ def find_project(start: Path) -> Path:
     for folder in (start, *start.parents):
         if (folder / PROJECT_FILE).is_file():
             return folder
-        if (folder / "loadbook.yml").is_file():
-            raise LoadbookError(f"{folder} has a loadbook.yml. Rename it to {PROJECT_FILE}.")
+        for misnamed in ("loadbook.yml", f"{PROJECT_FILE}.txt"):  # Notepad adds .txt
+            if (folder / misnamed).is_file():
+                raise LoadbookError(f"{folder} has a {misnamed}. Rename it to {PROJECT_FILE}.")
     raise LoadbookError(
         f"There is no {PROJECT_FILE} in {start} or above it. "
         "Give --project DIR, or start a project with `loadbook init`."
@@ -121,7 +123,9 @@ def read_specs(
     specs = None if problems else mine.specs()
     if specs:
         warn_of_unbatched(specs, origins, report.warnings)
-    return Checked(specs, problems.listed(), report.warnings.listed(), origins)
+    listed = listed_job_tables(environment.project, Findings()) if specs else None
+    held = tuple((one.spec.connection, one.spec.table) for one in listed or ())
+    return Checked(specs, problems.listed(), report.warnings.listed(), origins, held)
 
 
 def _chosen(

@@ -1,6 +1,5 @@
 """What `plan` and `apply` say."""
 
-import json
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import groupby
@@ -57,8 +56,7 @@ def differences(screen: Screen, changes: Sequence[Difference], *, most: int) -> 
     for one in changes:
         if one.fields:
             screen.line("  ", _SIGNS[one.change], f" {one.kind} {one.name}")
-        for name, pair in one.fields.items():
-            old, new = (json.dumps(value, ensure_ascii=False) for value in pair)
+        for name, old, new in one.shown():
             screen.paragraph(f"{name}: ", (old, "red"), " -> ", (new, "green"), indent=6)
 
 

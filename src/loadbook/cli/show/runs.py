@@ -24,19 +24,21 @@ def ended(
     again: bool = False,
     named: bool = False,
     engine: str | None = None,
+    typed: Sequence[str] | None = None,
 ) -> None:
+    """`typed` is how the call named its run, if the same words would name it again."""
     screen = call.screen
     rerun = partial(call.rerun, result.batch, result.business_date)
     on = [f"--engine={engine}"] if engine else []
     fine = [job for job in result.jobs if job.status == "succeeded"]
     troubled = [job for job in result.jobs if job.status not in ("succeeded", "paused")]
     paused = [job for job in result.jobs if job.status == "paused"]
-    screen.line()
     if result.succeeded and not result.jobs:
-        screen.line(f"Nothing to do: this has all succeeded in run {result.run}.")
-        once_more = rerun(*narrowing, *on, "--again")
-        screen.command("To load it once more:", once_more)
+        same = rerun if typed is None else partial(call.spell, "run", *typed)
+        done = f"Nothing to do: run {result.run} for {result.business_date} has succeeded."
+        screen.command(f"{done} To load what changed since:", same(*narrowing, *on, "--again"))
         return
+    screen.line()
     total = sum((job.counts for job in fine), Counts())
     has_rows = total != Counts() or not all(job.is_task for job in result.jobs)
     others = words.tally(job.status for job in (*troubled, *paused))

@@ -17,14 +17,16 @@ if TYPE_CHECKING:
     from loadbook.engine.planning.workspace import Validation
 
 
-def started(call: Call, folder: Path) -> None:
+def started(call: Call, folder: Path, source: str | None) -> None:
     screen = call.screen
-    screen.line(f"Started a project in {folder}.")
+    reads = f", and connected to its source, {source}" if source else ""
+    screen.line(f"Started a project in {folder}{reads}.")
     screen.heading("Next")
     if folder != Path.cwd():
         screen.command(" ", f"cd {shlex.quote(str(folder))}")
-    screen.line("  Name a source under `connections:` in loadbook.yaml, say `shop`. Then:")
-    screen.command(" ", "loadbook discover shop --write")
+    if not source:
+        screen.line("  Name a source under `connections:` in loadbook.yaml, say `shop`. Then:")
+    screen.command(" ", f"loadbook discover {source or 'shop'} --write")
     screen.command(" ", "loadbook run")
 
 
@@ -39,6 +41,8 @@ def discovered(call: Call, found: Discovery) -> None:
     for reason, names in tables.items():
         screen.paragraph((f"Skipped {words.some(names)}: {reason}.", "dim"))
     loads = words.count(len(found.loads), "load")
+    if len(found.loads) > words.SCREENFUL:
+        screen.line(f"By pattern: {words.tally(load.pattern for load in found.loads)}.")
     if not found.loads:
         none = "no new tables" if found.skipped else "no tables that this user can read"
         screen.line(f"Connection {found.connection} has {none}.")
@@ -82,7 +86,10 @@ def _proposals(call: Call, loads: Sequence[Proposal]) -> None:
             for load in loads
         ],
     )
-    notes = [f"{load.name}: {load.note}." for load in loads if load.note]
+    noted = defaultdict(list)
+    for load in loads:
+        noted[load.note].append(load.name)
+    notes = [f"{words.some(names)}: {note}." for note, names in noted.items() if note]
     if any(load.pattern == "incremental_by_watermark" for load in loads):
         notes.append("An incremental load keeps deleted rows, unless you give it `deletes: hard`.")
     if notes:

@@ -34,7 +34,9 @@ def status(call: Call, now: Status, *, every_job: bool) -> None:
         screen.paragraph(
             ("Unlike the source when last verified: ", "yellow"), words.some(differing)
         )
-        screen.command("  See how with:", call.spell("verify", "-s", *differing[: words.SCREENFUL]))
+        screen.command(
+            "  Check again with:", call.spell("verify", "-s", *differing[: words.SCREENFUL])
+        )
     if now.undelivered_alerts:
         screen.line()
         waiting = f"{words.count(now.undelivered_alerts, 'alert')} not delivered. See:"

@@ -1,6 +1,5 @@
 """What `why` says. The next step comes last, since the end is what stays on the screen."""
 
-import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -9,9 +8,10 @@ from loadbook.cli.call import Call
 from loadbook.cli.screen import Screen, Styled, compose
 from loadbook.cli.show import logs
 from loadbook.insight.log import LogEntry
-from loadbook.insight.why import Why
+from loadbook.insight.why import SpecChange, Why
 from loadbook.model.drift import ColumnChange
 from loadbook.model.verification import Trace
+from loadbook.spec.diff import as_written
 
 _LABEL_WIDTH = 14
 _MOST_LINES, _MOST_CHARACTERS = 6, 600  # under one label, so that it all fits a screen
@@ -135,6 +135,8 @@ def _verified(found: Why) -> Styled:
     if last.status != "differs":
         return f"{when}: {last.status}"
     tally = f"{last.missing:,} missing, {last.extra:,} extra, {last.changed:,} changed"
+    if last.reloaded:
+        return f"{when}: {tally}; read whole since"
     return f"{when}: {tally}; repaired" if last.repaired else (f"{when}: {tally}", "yellow")
 
 
@@ -142,8 +144,7 @@ def _changes(found: Why) -> Iterator[tuple[str, list[Line]]]:
     same: list[Line] = [["as at its last success"]]
     if found.last_success:
         changed: list[Line] = [
-            [(one.field, "yellow"), f": {_shown(one.old)} -> {_shown(one.new)}"]
-            for one in found.spec_changes
+            [(one.field, "yellow"), f": {_changed(one)}"] for one in found.spec_changes
         ]
         yield "spec", changed or same
     if (look := found.source) is None:
@@ -178,8 +179,8 @@ def _record(screen: Screen, trace: Trace) -> None:
     _labelled(screen, "differs in", [[words.some(trace.columns)]] if trace.columns else [])
 
 
-def _shown(value: object) -> str:
-    return _brief(json.dumps(value, ensure_ascii=False), 120)
+def _changed(one: SpecChange) -> str:
+    return " -> ".join(_brief(as_written(one.field, value), 120) for value in (one.old, one.new))
 
 
 def _brief(text: str, most: int = _MOST_CHARACTERS) -> str:

@@ -17,6 +17,7 @@ from loadbook.model.feed import Feed
 from loadbook.model.source import Column, Description, Source
 from loadbook.model.target import FILE, RUN
 from loadbook.sources.files.globs import Glob
+from loadbook.spec.files import Checked
 from loadbook.spec.jobs import Load
 from loadbook.spec.patterns import PATTERN_NEEDS
 from loadbook.spec.problems import Problem, SpecError
@@ -70,17 +71,20 @@ def discover(
     target: str | None,
     stage: str | None,
 ) -> Discovery:
-    specs = _specs_with_source(workspace, connection)
+    checked = workspace.check_files()
+    specs = _specs_with_source(checked, connection)
     if write or target:
         target = choose_target(specs, connection, target)
     with workspace.connections(specs) as connections:
         source = connections.source(connection)
         found = source.discover(schema)
         loaded = _loaded(specs, connection, source)
+        named = [table for holder, table in checked.job_tables if holder == connection]
+        of_jobs = [_describe(source, _asking(connection, table, None)) for table in named]
     tables, skipped = [], []
     for table in _selected(_without_ours(found), select, exclude):
         job = loaded.get((table.schema, table.table)) or _loader_of_files(specs, connection, table)
-        if reason := "already loaded" if job else _why_not(table):
+        if reason := "already loaded" if job else _why_not(table, of_jobs):
             skipped.append(Skipped(table.schema, table.table, reason, job))
         else:
             tables.append(table)
@@ -109,13 +113,11 @@ def add(
     target: str | None,
     stage: str | None,
 ) -> Addition:
-    specs = _specs_with_source(workspace, connection)
+    specs = _specs_with_source(workspace.check_files(), connection)
     file = JobFile(workspace, connection, choose_target(specs, connection, target), stage)
     if wishes.name in specs.jobs:
         raise LoadbookError(f"There is already a job {wishes.name!r}. Choose another --name.")
-    asked = Load.model_construct(
-        name=table, stage="", source=connection, table=table, source_schema=schema, target=""
-    )
+    asked = _asking(connection, table, schema)
     with workspace.connections(specs) as connections:
         source = connections.source(connection)
         is_api = specs.connections[connection].type == "rest"
@@ -163,8 +165,14 @@ def _not_written(problems: Sequence[Problem]) -> SpecError:
     return SpecError(Problem(None, None, problem.job, problem.message) for problem in problems)
 
 
-def _specs_with_source(workspace: Workspace, connection: str) -> Specs:
-    specs = sound_specs(workspace.check_files())
+def _asking(connection: str, table: str, schema: str | None) -> Load:
+    return Load.model_construct(
+        name=table, stage="", source=connection, table=table, source_schema=schema, target=""
+    )
+
+
+def _specs_with_source(checked: Checked, connection: str) -> Specs:
+    specs = sound_specs(checked)
     sources = [name for name, one in specs.connections.items() if one.type != "delta"]
     if connection not in sources:
         hint = suggest(connection, sources) if sources else "Add it under `connections:` there."
@@ -220,7 +228,9 @@ def _without_ours(found: Sequence[Description]) -> list[Description]:
     ]
 
 
-def _why_not(table: Description) -> str | None:
+def _why_not(table: Description, of_jobs: Sequence[Description]) -> str | None:
+    if any((one.schema, one.table) == (table.schema, table.table) for one in of_jobs):
+        return "a table of jobs"
     if any(column.name == RUN for column in table.columns):
         return "written by loadbook"
     if not table.columns:

@@ -141,10 +141,11 @@ class Client:
                 )
             if throttles > THROTTLED_RETRIES or mishaps > RETRIES:
                 fix = "Lower the connection's `rate_limit`" if throttled else "Check the API"
-                raise (Unreachable if unreached else PassingError)(
+                failure = (Unreachable if unreached else PassingError)(
                     f"{self._where(errand)} failed {throttles + mishaps} times, the last with "
                     f"{what}. Nothing was committed. {fix}, and run again."
                 )
+                raise failure.blaming(self._name) if unreached else failure
             errand.supervisor.traffic(Traffic(retries=1))
             if not throttled:
                 errand.cancel.sleep(max(asked or 0, backoff(mishaps) * random.uniform(0.75, 1)))

@@ -74,8 +74,11 @@ class Pool:
                 discard(session)
             else:
                 return session
-        with self.explained("connect to"):
-            return self._dialect.connect()
+        try:
+            with self.explained("connect to"):
+                return self._dialect.connect()
+        except LoadbookError as error:
+            raise error.blaming(self._access.name) from None
 
     def _drain(self) -> None:
         with self._lock:

@@ -116,7 +116,10 @@ class Server:
         while True:
             with self._lock:
                 kept = self._idle[kind].pop() if self._idle[kind] else None
-            session: Kind = kept or kind(self)
+            try:
+                session: Kind = kept or kind(self)
+            except LoadbookError as error:
+                raise error.blaming(self._access.name) from None
             try:
                 session.run(begin)
                 return session
