@@ -6,12 +6,16 @@ import time
 from datetime import UTC, datetime
 
 import psutil
+import pyarrow.parquet as pq
 import pytest
 
+from loadbook.engine.events import RunStopping
 from loadbook.engine.load import kept
+from loadbook.errors import Interrupted
+from loadbook.model.cancel import Cancel
 from loadbook.sources.sql import split
 from tests.control.world import until
-from tests.scale.rig import DAY, ROWS, SLICES, Rig
+from tests.scale.rig import DAY, ROWS, SLICES, Rig, reading
 from tests.targets.places import open_place
 
 CUT = {"table": "items", "partition": {"column": "id", "count": SLICES}}
@@ -195,6 +199,22 @@ def test_rows_that_wait_to_be_compared_are_kept_on_this_machine(rig, postgres):
 
 
 @pytest.mark.parametrize(
+    ("rig", "owed"), [("duckdb", [4, 18, 19]), ("postgres", ALL)], indirect=["rig"]
+)
+def test_a_first_load_into_a_database(rig, postgres, owed):
+    rig.load(**RELOAD)
+    rig.run(fail_after=18)
+    postgres.execute("DELETE FROM items WHERE id = 450")
+    for path in (rig.folder / ".loadbook").glob("scratch/kept-*/*.parquet"):
+        if pq.read_table(path)[0][0].as_py() == 900:
+            path.write_bytes(bytes(path.stat().st_size))
+    assert rig.run().counts.inserted == ROWS - 1
+    assert rig.read == sorted({*owed, 9})
+    assert is_exact(rig, postgres)
+    assert not list((rig.folder / ".loadbook").glob("scratch/*"))
+
+
+@pytest.mark.parametrize(
     ("mishap", "why"),
     [
         ("spec", "spec, its source or its mask key has changed"),
@@ -353,3 +373,35 @@ def test_files_are_kept_by_their_content(tmp_path, request, monkeypatch):
 @pytest.mark.parametrize(("rows", "slices"), [(15_000_000, 4), (40_000_000, 40), (10**10, 1024)])
 def test_a_huge_table_is_cut_finely(rows, slices):
     assert split.automatic_count(rows, 2) == slices
+
+
+def test_a_change_logs_snapshot_is_that_of_the_last_attempt(rig, postgres):
+    rig.load(**CUT, pattern="cdc_merge", keys=["id"])
+    rig.run(fail_after=18)
+    postgres.execute("UPDATE items SET v = 'between' WHERE id IN (150, 1950)")
+    rig.run()
+    assert rig.read == [1, 18, 19]
+    assert is_exact(rig, postgres)
+    postgres.execute("UPDATE items SET v = 'after' WHERE id = 250")
+    counts = rig.run(date=NEXT_DAY).counts
+    assert (counts.read, counts.updated) == (1, 1)
+    assert is_exact(rig, postgres)
+
+
+def test_a_stopped_load_of_partitions_goes_on(rig, postgres):
+    postgres.execute("UPDATE items SET v = CASE WHEN id % 3 > 0 THEN concat('a/', id % 3) END")
+    rig.load(**RELOAD, target_partitions=["v"])
+    stop = Cancel()
+
+    def ask_to_stop():
+        stop.fire("Enough.")
+        until(lambda: any(isinstance(event, RunStopping) for event in events))
+        raise Interrupted(stop.reason)
+
+    events = []
+    with reading(ask_to_stop, 12):
+        assert rig.project.run(date=DAY, stop=stop, on_event=events.append).status == "stopped"
+    rig.run()
+    assert rig.read == ALL[12:]
+    assert is_exact(rig, postgres)
+    assert rig.litter() == []

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from loadbook.control.entries import Ending
 from loadbook.engine.attempt import LiveAttempt
@@ -23,6 +24,11 @@ class Entrant:
     last_try: JobResult | None = None
     waiting_for: str | None = None
     waiting_since: float | None = None
+
+    @cached_property
+    def connections(self) -> tuple[str | None, ...]:
+        spec = self.spec
+        return (spec.source, spec.target) if isinstance(spec, Load) else (spec.connection,)
 
 
 @dataclass

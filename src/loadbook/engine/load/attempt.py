@@ -14,7 +14,7 @@ from loadbook.engine.load.course import Course, Start, check_owner
 from loadbook.engine.load.expectations import check_size
 from loadbook.engine.load.intake import intake_for
 from loadbook.engine.load.kept import drop_kept
-from loadbook.engine.load.loading import Loading, live_rows
+from loadbook.engine.load.loading import live_rows, loading_for
 from loadbook.engine.load.ports import Ports
 from loadbook.engine.load.upkeep import keep_up
 from loadbook.errors import CommitRefused, LoadbookError
@@ -47,15 +47,15 @@ def run_load(
         around = ports.surroundings(load)
         start = Start(load, ports.source_connection, around, table.schema, receipt)
         start.check()
-        if load.takes_changes:
+        if load.follows_log:
             with IMPORTING:
-                from loadbook.engine.load.changes.taking import take_changes
-            return take_changes(start, table, opening, attempt, ports, supervisor, second_thoughts)
+                from loadbook.engine.load.changes.log import LogLoad
+            return LogLoad(load, table, opening, attempt, ports, supervisor).run()
         intake = intake_for(start, ports, opening, supervisor, second_thoughts)
         with intake.rows() as (course, delivery):
             if course is None or _must_wait(course, delivery, receipt, supervisor):
                 return _nothing_to_load(start, table, delivery, supervisor)
-            loading = Loading(
+            loading = loading_for(load)(
                 course, intake, delivery, table, opening, attempt, ports, supervisor, resumes=True
             )
             read = loading.read()

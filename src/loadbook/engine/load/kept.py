@@ -1,15 +1,14 @@
-"""The notes that failed attempts have left, and the shelf for rows that wait to be compared."""
+"""The notes that failed attempts have left, and the shelf for files on this machine."""
 
 import os
 import shutil
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from datetime import timedelta
 from pathlib import Path
-
-import pyarrow as pa
+from typing import Any
 
 from loadbook.engine.load.ports import Ports
 from loadbook.model.attempt import Attempt, Supervisor
@@ -77,7 +76,11 @@ def left_on(shelves: Iterable[Shelf]) -> list[Left]:
 def shelves_of(table: Table, ports: Ports, opening: Opening) -> list[Shelf]:
     """This machine's, then the target's own if it has one."""
     own, address = getattr(table, "shelf", None), ports.target.address(opening.table)
-    local = LocalShelf(ports.scratch / f"kept-{digest(address)}", opening.scratch)
+    local = LocalShelf(
+        ports.scratch / f"kept-{digest(address)}",
+        opening.scratch,
+        getattr(table, "stages_locally", None),
+    )
     return [local, own()] if own else [local]
 
 
@@ -120,30 +123,32 @@ class LocalShelf:
 
     folder: Path
     scratch: Path
+    staged: Callable[..., Any] | None  # the target's dataclass for a Parquet file: `path` first
 
     def notes(self) -> dict[str, Note]:
         return {path.stem: note_from(path.read_bytes()) for path in self.folder.glob("*.json")}
 
-    def put(self, name: str, note: Note, files: Sequence[Path] = ()) -> Note:
+    def put(self, name: str, note: Note, files: Sequence[Any] = ()) -> Note:
         self.folder.mkdir(0o700, exist_ok=True)
-        links = [(f"{name}-{file.name}", file.name, file.stat().st_size) for file in files]
-        for file, (link, _, _) in zip(files, links, strict=True):
-            (self.folder / link).unlink(missing_ok=True)
-            os.link(file, self.folder / link)
+        links = []
+        for file in files:
+            path, *facts = (file,) if isinstance(file, Path) else astuple(file)
+            os.link(path, self.folder / f"{name}-{path.name}")
+            links.append((f"{name}-{path.name}", path.name, path.stat().st_size, facts))
         note = {**note, "files": links}
         (self.folder / f"{name}.json").write_bytes(sealed(note))
         return note
 
-    def take(self, note: Note) -> list[Path] | None:
+    def take(self, note: Note) -> list[Any] | None:
         taken = []
         try:
-            for link, name, size in note["files"]:
-                with pa.OSFile(str(self.folder / link)) as source:
-                    if source.size() != size or not pa.ipc.open_file(source).num_record_batches:
-                        return None
-                os.link(self.folder / link, self.scratch / name)
-                taken.append(self.scratch / name)
-        except (OSError, pa.ArrowInvalid):
+            for link, name, size, facts in note["files"]:
+                if not _is_whole(self.folder / link, size):
+                    return None
+                os.link(self.folder / link, path := self.scratch / name)
+                plain = (tuple(fact) if isinstance(fact, list) else fact for fact in facts)
+                taken.append(self.staged(path, *plain) if facts and self.staged else path)
+        except OSError:
             return None
         return taken
 
@@ -152,7 +157,15 @@ class LocalShelf:
             (self.folder / f"{name}.json").unlink(missing_ok=True)
 
     def remove(self, notes: Iterable[Note]) -> None:
-        for link, _, _ in (file for note in notes for file in note.get("files", ())):
+        for link, *_ in (file for note in notes for file in note.get("files", ())):
             (self.folder / link).unlink(missing_ok=True)
         if not any(self.folder.glob("*.json")):
             shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def _is_whole(path: Path, size: int) -> bool:
+    """Both formats end with their name, which a file cut short or left blank does not."""
+    with path.open("rb") as file:
+        file.seek(max(size - 6, 0))
+        end = file.read(7)
+    return len(end) == 6 and end.endswith((b"ARROW1", b"PAR1"))

@@ -92,10 +92,13 @@ class Keeping:
     _fates: Counter[str] = field(default_factory=Counter)
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
+    def __post_init__(self) -> None:
+        self._was = standing_of(self.table)
+
     def begin(self) -> bool:
         """False if this read's slices could never be used again."""
         shelves = shelves_of(self.table, self.ports, self.opening)
-        if self.direct and len(shelves) == 1:
+        if self.direct and len(shelves) == 1 and not hasattr(self.table, "stages_locally"):
             return False
         if self.resumption.column in self.course.load.mask:  # its cuts would tell of its values
             return False
@@ -156,8 +159,9 @@ class Keeping:
             yield
         except LoadbookError:
             if self._catches_up:
-                self._shelf.forget([self._name])  # without its plan, no slice is used
-                self._drop(Left(self._shelf, self._name, self._notes))
+                with suppress(OSError):
+                    self._shelf.forget([self._name])  # without its plan, no slice is used
+                    self._drop(Left(self._shelf, self._name, self._notes))
             raise
 
     def end(self, *, committed: bool) -> None:
@@ -174,9 +178,6 @@ class Keeping:
                     writers = {note["by"] for note in left.notes.values() if note}
                     for writer in () if is_local else writers - {self.attempt.id}:
                         self.table.sweep(writer)  # what it was in the middle of
-
-    def __post_init__(self) -> None:
-        self._was = standing_of(self.table)
 
     @property
     def _catches_up(self) -> bool:

@@ -17,6 +17,7 @@ from loadbook.sources.files.manifest import Manifest
 from loadbook.sources.files.opening import Opener
 from loadbook.sources.files.pieces import Piece
 from loadbook.sources.files.places import Entry, explained, matching, place_of, shown
+from loadbook.sources.files.resuming import FileResumption
 from loadbook.sources.files.tabling import FILE_COLUMN, Tabled, tabled
 from loadbook.spec.connections import FilesConnection
 
@@ -60,6 +61,9 @@ class FileFeed:
     def read(self, piece: Piece, cancel: Cancel) -> Iterator[Chunk]:
         with explained(piece.place):
             yield from piece.chunks(cancel)
+
+    def resumption(self, slices: Sequence[Piece]) -> FileResumption:
+        return FileResumption(slices, slices[0].second_try[_SECOND_TRY])
 
     def close(self) -> None:
         """Nothing stays open between reads."""

@@ -103,6 +103,8 @@ class DuckdbStaging:
 
 
 class DuckdbTable:
+    stages_locally = StagedFile  # so that a failed load's files can be kept for the next
+
     def __init__(self, file: DuckdbFile, opening: Opening) -> None:
         self._file = file
         self._opening = opening
