@@ -66,3 +66,13 @@ def test_a_connection_that_ends_in_mid_read_is_no_short_result(my, mariadb, secu
 def test_another_authoritys_certificate_is_refused(my, certificates):
     with pytest.raises(LoadbookError, match="Check ssl_ca"):
         my.source(options={"ssl_ca": str(certificates / "other.pem")}).discover()
+
+
+def test_the_host_name_is_checked_against_the_systems_authorities_too(
+    my, certificates, monkeypatch
+):
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificates / "ca.pem"))
+    options = {"ssl_verify_identity": "true"}
+    assert my.source(options=options).discover() == []
+    with pytest.raises(LoadbookError, match="Hostname mismatch"):
+        my.source(options=options, host="localhost").discover()

@@ -1,5 +1,6 @@
 """MySQL and MariaDB. A schema is a database on the server; the connection's own goes unnamed."""
 
+import ssl
 from collections.abc import Callable
 from datetime import date, datetime
 from typing import Any
@@ -22,6 +23,18 @@ from loadbook.sources.sql.values import quoted_text
 from loadbook.spec.connections import MysqlConnection
 
 _SERVERS_OWN = "('information_schema', 'mysql', 'performance_schema', 'sys')"
+_TLS_SETUP = ("ssl_cert", "ssl_key", "ssl_key_password", "ssl_verify_cert", "ssl_verify_identity")
+
+
+def _with_system_authorities(options: dict[str, Any]) -> dict[str, Any]:
+    """Given no `ssl_ca`, the driver would silently accept a certificate for any host."""
+    rest = {name: value for name, value in options.items() if name not in _TLS_SETUP}
+    context = ssl.create_default_context()
+    if certificate := options.get("ssl_cert"):
+        context.load_cert_chain(
+            certificate, options.get("ssl_key"), options.get("ssl_key_password")
+        )
+    return {**rest, "ssl": context}
 
 
 class Mysql(Dialect):
@@ -45,6 +58,8 @@ class Mysql(Dialect):
             "ssl_key_password": str,
         }
         options = typed_options(connection, self._access, known)
+        if options.get("ssl_verify_identity") and "ssl_ca" not in options:
+            options = _with_system_authorities(options)
         return {
             "host": connection.host,
             "port": connection.port or 3306,
