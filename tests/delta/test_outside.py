@@ -51,6 +51,16 @@ def test_maintenance_leaves_the_receipt_trusted(rig):
     assert rig.counts() == {"read": 1, "unchanged": 1}
 
 
+def test_a_column_comment_from_spark_leaves_the_receipt_trusted(rig):
+    load_twice(rig)
+    table(rig).alter.set_column_metadata("v", {"comment": "The value."})
+    newest = max((rig.place.root / "t" / "_delta_log").glob("*.json"))
+    as_spark_logs_it = newest.read_text().replace("UPDATE FIELD METADATA", "CHANGE COLUMN")
+    assert "CHANGE COLUMN" in as_spark_logs_it
+    newest.write_text(as_spark_logs_it)
+    assert rig.counts() == {"read": 1, "unchanged": 1}
+
+
 def test_the_receipt_outlives_its_commits_log_file(rig):
     load_twice(rig)
     table(rig).optimize.compact()

@@ -23,6 +23,7 @@ KEEPS_ROWS = frozenset(
         *("SET TBLPROPERTIES", "UNSET TBLPROPERTIES", "UPGRADE PROTOCOL", "ADD FEATURE"),
         *("ADD COLUMN", "ADD COLUMNS", "ADD CONSTRAINT", "DROP CONSTRAINT"),
         *("UPDATE FIELD METADATA", "UPDATE TABLE METADATA"),
+        *("CHANGE COLUMN", "DROP FEATURE"),  # Spark logs a column's new comment as the first
     }
 )
 
