@@ -214,7 +214,7 @@ def test_a_hanging_server_fails_no_batch_and_is_then_left_alone(site, monkeypatc
     site.loads("  people: {table: people}\n")
     rules = {name: {"outcomes": "succeeded"} for name in ("one", "two")}
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        hanging = site.mail.connection | {"port": silent.getsockname()[1], "timeout": "1s"}
+        hanging = site.mail.connection | {"port": silent.getsockname()[1], "request_timeout": "1s"}
         site.rules(connection=hanging, **rules)
         assert "2 alerts are not delivered" in site.shop(RUN).text
         site.shop(RUN)

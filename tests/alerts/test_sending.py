@@ -174,8 +174,8 @@ def test_a_server_that_never_finishes_is_given_up(sent, monkeypatch, kind):
         monkeypatch.setenv("HOOK", f"http://127.0.0.1:{port}/")
         smtp = {"host": "127.0.0.1", "port": port, "sender": "a@example.com"}
         where = smtp if kind == "smtp" else {"url": {"secret": "HOOK"}}
-        done = sent({"type": kind, "timeout": "1s", **where})
-    assert "within its `timeout` (1s)" in done.error
+        done = sent({"type": kind, "request_timeout": "1s", **where})
+    assert "within its `request_timeout` (1s)" in done.error
     assert done.carrier_down
 
 

@@ -1,7 +1,5 @@
 """procfwk's 22 test scenarios, with the same jobs succeeded, failed and blocked."""
 
-from datetime import UTC, datetime
-
 import pytest
 
 from loadbook import BatchBusy, LoadbookError
@@ -190,7 +188,7 @@ def test_21_many_workers(sample, adf, batches, each):
         for number in range(each):
             sample.add(f"{name}_{number}", name)
     sample.save()
-    result = sample.project.run_due(now=datetime(2026, 10, 1, 12, tzinfo=UTC))
+    result = sample.project.run_due()
     assert [run.status for run in result.runs] == ["succeeded"] * batches
     assert sample.logged() == {"succeeded": batches * each}
     assert set(adf.starts.values()) == {1}

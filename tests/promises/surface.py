@@ -9,6 +9,7 @@ from contextlib import closing
 from importlib import import_module
 from pathlib import Path
 
+from loadbook import Project
 from loadbook.control.views import VIEWS
 from loadbook.web.app import PAGES
 from tests.cli.reference import COMMANDS
@@ -40,6 +41,8 @@ ASKED = {
     "run --due": 2,
     "stop": 0,
 }
+# Of a result or a spec, only the fields and these are promised. Its other members are our own.
+_OF_VALUES = ("succeeded", "to_json", "counts", "path")
 _REPEATS_OTHER_FIELDS = ("environments", "defaults")
 
 
@@ -74,10 +77,12 @@ def _members(thing, name):
             public = (field for field in dataclasses.fields(thing) if field.name[0] != "_")
             yield from (f"{name}.{field.name}" for field in public)
         yield from (f"{name}.{field}" for field in getattr(thing, "model_fields", ()))
+        is_value = dataclasses.is_dataclass(thing) or hasattr(thing, "model_fields")
         for owner in (one for one in thing.__mro__ if one.__module__.startswith("loadbook")):
             for member, value in vars(owner).items():
-                is_ours = not member.startswith(("_", "model_"))
-                if is_ours and (callable(value) or hasattr(value, "__get__")):
+                if is_value and thing is not Project and member not in _OF_VALUES:
+                    continue
+                if not member.startswith("_") and (callable(value) or hasattr(value, "__get__")):
                     yield from _members(getattr(thing, member), f"{name}.{member}")
 
 

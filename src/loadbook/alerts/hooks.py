@@ -55,7 +55,8 @@ def send_to_hook(message: Message, hook: HookConnection, access: Access) -> Deli
     title, body = one_line(message.subject), _fitted(message)
     asset = AppriseAsset(app_id="loadbook", image_url_mask="", image_url_logo="", async_mode=False)
     service = _service(hook, url, message, f"{title}\n\n{body}", asset)
-    service.socket_connect_timeout = service.socket_read_timeout = hook.timeout.total_seconds()
+    seconds = hook.request_timeout.total_seconds()
+    service.socket_connect_timeout = service.socket_read_timeout = seconds
     service.redirects = False  # a redirected POST becomes a GET, which would pass for a delivery
     with Apprise(service, asset=asset).notify(
         body,

@@ -110,7 +110,7 @@ def _trust(server: SmtpConnection, access: Access) -> ssl.SSLContext:
 
 def _connect(server: SmtpConnection, port: int, access: Access) -> smtplib.SMTP:
     # Left to itself, smtplib asks the name server who we are, which can take many seconds.
-    name, seconds = socket.gethostname(), server.timeout.total_seconds()
+    name, seconds = socket.gethostname(), server.request_timeout.total_seconds()
     smtp: smtplib.SMTP
     if server.encryption == "ssl":
         trust = _trust(server, access)

@@ -1,4 +1,4 @@
-"""Try once to send a message, for no longer than its connection's `timeout`."""
+"""Try once to send a message, for no longer than its connection's `request_timeout`."""
 
 import threading
 from collections.abc import Collection
@@ -43,12 +43,12 @@ def send(
     thread = threading.Thread(target=work, name="loadbook alert", daemon=True)
     thread.start()
     try:
-        thread.join(carrier.timeout.total_seconds())
+        thread.join(carrier.request_timeout.total_seconds())
         in_time = list(outcome)
     finally:
         give_up.fire("Out of time.")
     if not in_time:
-        limit = format_duration(carrier.timeout)
-        error = f"The server of {where} does not answer within its `timeout` ({limit}). Check it."
+        limit = format_duration(carrier.request_timeout)
+        error = f"The server of {where} gave no answer within its `request_timeout` ({limit})."
         return Delivery(error, carrier_down=True)
     return in_time[0]

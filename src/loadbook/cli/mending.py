@@ -55,9 +55,9 @@ def backfill(
                 place = f"  {done.facts['chunks_done']}/{done.facts['chunks']}"
                 call.screen.line(f"{place}  {done.facts['chunk']}  {words.rows(done.counts)}")
 
-        with _manner(call, dry_run) as manner:
+        with _shown(call, dry_run) as options:
             result = call.project().backfill(
-                job, start, end, chunk=chunk, again=again, on_step=show_chunk, **manner
+                job, start, end, chunk=chunk, again=again, on_result=show_chunk, **options
             )
         if result.status != "succeeded":
             same = ["--from", start, "--to", end, *(["--chunk", chunk] if chunk else [])]
@@ -82,8 +82,8 @@ def rollback(
     """
     with calling(project, env, json) as call:
         asks = not (yes or json) and sys.stdin is not None and sys.stdin.isatty()
-        with _manner(call, dry_run, asks=asks and call.screen.console.is_terminal) as manner:
-            result = call.project().rollback(job, run, undo=undo, **manner)
+        with _shown(call, dry_run, asks=asks and call.screen.console.is_terminal) as options:
+            result = call.project().rollback(job, run, undo=undo, **options)
         follows = "Its next run goes on from there, even one that a schedule starts."
         if not undo:
             follows += f" If the source is still wrong: `{call.spell('pause', job)}`."
@@ -99,8 +99,8 @@ def reset(
     wait for. The reset is kept in the log.
     """
     with calling(project, env, json) as call:
-        with _manner(call, dry_run) as manner:
-            result = call.project().reset(job, **manner)
+        with _shown(call, dry_run) as options:
+            result = call.project().reset(job, **options)
         follows = "Its data stays, and its next attempt reads the whole source."
         if result.is_task:
             follows = "" if result.warnings else "It had no open remote run to forget."
@@ -129,8 +129,8 @@ def rejects(
             return
         from loadbook.cli import words
 
-        with _manner(call, dry_run) as manner:
-            result = call.project().retry_rejects(job, **manner)
+        with _shown(call, dry_run) as options:
+            result = call.project().retry_rejects(job, **options)
         still = f"Still rejected: {words.number(result.facts['rejects_after'])}."
         _end(call, result, f"Retried {job}.", f"{words.rows(result.counts)}. {still}")
 
@@ -162,13 +162,13 @@ def maintain(
             elif done.steps:
                 screen.paragraph((done.job, "bold"), f": {' '.join(done.steps)}", indent=2)
 
-        with _manner(call, dry_run) as manner:
+        with _shown(call, dry_run) as options:
             result = call.project().maintain(
                 select=select or (),
                 exclude=exclude or (),
                 keep_history=keep_history,
-                on_step=show_table,
-                **manner,
+                on_result=show_table,
+                **options,
             )
         screen.document(result.to_json())
         tables = (
@@ -184,7 +184,8 @@ def maintain(
 
 
 @contextmanager
-def _manner(call: Call, dry_run: bool, *, asks: bool = False) -> Iterator[dict[str, Any]]:
+def _shown(call: Call, dry_run: bool, *, asks: bool = False) -> Iterator[dict[str, Any]]:
+    """The options that make a mending call show its plan and its notices."""
     from loadbook.cli.progress import Progress
 
     def show_plan(plan: "Mended") -> bool:

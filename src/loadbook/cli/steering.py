@@ -38,7 +38,7 @@ def stop(
         result = call.project().stop(batch, every=every, reason=reason, wait=wait)
         call.screen.document(result)
         steering.stopped(call, result)
-        raise Exit(0 if result.is_complete else FAILED)
+        raise Exit(0 if result.succeeded else FAILED)
 
 
 def pause(

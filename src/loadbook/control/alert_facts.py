@@ -104,10 +104,12 @@ class AlertFacts:
         status, died = run.status, None
         if status in calls.LIVE:
             status, died = "failed", next((self._lost[c] for c in its_calls), "its process is gone")
-        elif status == "failed" and all(end.status == "succeeded" for end in jobs.values()):
-            checks = failed_checks(self._db, self._scope, jobs, run.started_at, run.ended_at)
+        elif status == "failed":
+            done = {job for job, end in jobs.items() if end.status == "succeeded"}
+            checks = failed_checks(self._db, self._scope, done, run.started_at, run.ended_at)
             jobs |= {one.job: JobEnd("failed", one.error) for one in checks}
-            died = None if checks else "its process ended before every job had run"
+            if not checks and done == jobs.keys():
+                died = "its process ended before every job had run"
         return RunEnd(
             run.run, run.batch, run.business_date, status, run.catalog_version, jobs, died
         )

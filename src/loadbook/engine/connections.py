@@ -1,11 +1,11 @@
 """Open each connection's source and target once, when first asked, and close them together."""
 
 import logging
-import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+from loadbook.importing import IMPORTING
 from loadbook.model.access import Access, Secrets
 from loadbook.model.budget import Budgets
 from loadbook.spec.jobs import Load
@@ -22,7 +22,9 @@ log = logging.getLogger(__name__)
 
 
 class Connections:
-    """Any thread may use it. Arrow and the drivers are imported only when one is needed."""
+    """Any thread may use it. Arrow and the drivers are imported only when one is needed.
+
+    Opening is mostly importing, so the lock for imports also makes it happen once."""
 
     def __init__(
         self, specs: Specs, folder: Path, secrets: Secrets, budgets: Budgets | None = None
@@ -33,13 +35,12 @@ class Connections:
         self.scratch = folder / ".loadbook" / "scratch"
         self.following: Callable[[Load], Following] | None = None  # only within a call
         self._budgets = budgets
-        self._lock = threading.Lock()
         self._sources: dict[str, Source | Feed] = {}
         self._targets: dict[str, Target] = {}
         self._logs: dict[str, ChangeLog] = {}
 
     def source(self, name: str) -> "Source | Feed":
-        with self._lock:
+        with IMPORTING:
             from loadbook.sources import open_source
 
             if name not in self._sources:
@@ -47,7 +48,7 @@ class Connections:
             return self._sources[name]
 
     def target(self, name: str) -> "Target":
-        with self._lock:
+        with IMPORTING:
             from loadbook.targets import open_target
 
             if name not in self._targets:
@@ -57,7 +58,7 @@ class Connections:
     def log(self, name: str, known_as: str) -> "ChangeLog":
         """`known_as` is its name on the source."""
         source = self.source(name)
-        with self._lock:
+        with IMPORTING:
             from loadbook.sources.changes import open_log
 
             if name not in self._logs:
@@ -66,7 +67,7 @@ class Connections:
             return self._logs[name]
 
     def ports(self, load: Load) -> "Ports":
-        with self._lock:  # threads that import the same packages at once can deadlock
+        with IMPORTING:
             from loadbook.engine.load import Ports
 
         name = load.endpoint and load.endpoint.parent

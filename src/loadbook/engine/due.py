@@ -61,9 +61,7 @@ def run_due(
     )
 
 
-def catalog_for_due(
-    here: Workspace, control: Control, batch: str | None, now: datetime | None, tell: Tell
-) -> Published:
+def catalog_for_due(here: Workspace, control: Control, batch: str | None, tell: Tell) -> Published:
     """Nobody watches a scheduled call. So if bad specs refuse it, the rules that were last
     published tell of the batches that were due."""
     try:
@@ -74,7 +72,7 @@ def catalog_for_due(
                 why = here.secrets.redact(str(error))
                 refused = [
                     Skipped(name, date, "refused", why)
-                    for name, date in _what_is_due(control, last, batch, now)[0].items()
+                    for name, date in _what_is_due(control, last, batch, None)[0].items()
                     if not (run := control.runs.find(name, date)) or run.status not in LIVE
                 ]
                 where = (control, last.specs, here.folder, here.secrets)

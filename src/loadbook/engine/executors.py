@@ -38,9 +38,7 @@ def local(
 
     def address(load: Load) -> str:
         """Asked before the attempt starts, so that importing counts towards no job's time."""
-        with IMPORTING:
-            ports = connections.ports(load)
-        return ports.target.address(load.lands_in)
+        return connections.ports(load).target.address(load.lands_in)
 
     def work(job: Load | Task, attempt: Attempt, supervisor: Any, cancel: Cancel) -> Outcome:
         if isinstance(job, Task):
@@ -67,8 +65,7 @@ def local(
         for name, group in by_source.items():
             if len(group) > 1:
                 with suppress(Exception):
-                    with IMPORTING:
-                        source = connections.source(name)
+                    source = connections.source(name)
                     if hear := getattr(source, "expect", None):
                         hear(group)
 

@@ -28,9 +28,9 @@ def reset(desk: Desk, job: str) -> Mended:
         return halted
     assert desk.control is not None
     assert desk.catalog is not None
-    here, manner = desk.here, desk.manner
+    here, request = desk.here, desk.request
     where = (desk.control, desk.catalog, here.folder, here.secrets)
-    done = reset_job(*where, job, trigger=manner.trigger, on_event=manner.on_event)
+    done = reset_job(*where, job, trigger=request.trigger, on_event=request.on_event)
     return replace(plan, **vars(done))
 
 
@@ -40,7 +40,7 @@ def _steps(desk: Desk, job: str) -> list[str]:
         with desk.ports(load) as ports, desk.look(ports, load.lands_in) as table:
             held = table.receipt
     except LoadbookError:
-        if desk.manner.dry_run:
+        if desk.request.dry_run:
             raise
         return ["Forget its position."]  # the attempt meets the same fault, and logs it
     if held is None:

@@ -47,7 +47,7 @@ class StopResult:
     remote_runs: tuple[CancelledRemote, ...] = ()  # those that no live process was watching
 
     @property
-    def is_complete(self) -> bool:
+    def succeeded(self) -> bool:
         statuses = [run.status for run in self.runs] + [one.status for one in self.remote_runs]
         return not {"stopping", "running"} & set(statuses)
 

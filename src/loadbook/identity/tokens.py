@@ -12,7 +12,7 @@ from typing import Any
 import httpx
 
 from loadbook.errors import LoadbookError, PassingError, Unreachable
-from loadbook.model.cancel import Cancel
+from loadbook.model.cancel import Cancel, holding
 from loadbook.network.retry import LONGEST_WAIT, backoff, may_pass
 from loadbook.network.wire import Answer, Dropped, Unconnected, Wire
 from loadbook.spec.text import read_text
@@ -63,7 +63,7 @@ class Tokens:
     def token(self, cancel: Cancel | None = None) -> str:
         """Raises PassingError if the issuer is down, and LoadbookError if it refuses."""
         cancel = cancel or Cancel()
-        with cancel.holding(self._lock):
+        with holding(self._lock, cancel):
             if self._token is None or time.monotonic() >= self._good_until:
                 return self._renew(cancel)
             return self._token

@@ -37,16 +37,6 @@ class Cancel:
         self.check()
 
     @contextmanager
-    def holding(self, lock: threading.Lock) -> Iterator[None]:
-        """As `with lock`, but the wait for it can be ended."""
-        while not lock.acquire(timeout=0.1):
-            self.check()
-        try:
-            yield
-        finally:
-            lock.release()
-
-    @contextmanager
     def ends(self, hook: Callable[[], object]) -> Iterator[None]:
         """Call `hook` if told to end inside this block. The error that it causes is Interrupted."""
         with self._lock:
@@ -60,3 +50,14 @@ class Cancel:
         finally:
             with self._lock:
                 self._hooks.remove(hook)
+
+
+@contextmanager
+def holding(lock: threading.Lock, cancel: Cancel) -> Iterator[None]:
+    """As `with lock`, but the wait for it can be ended."""
+    while not lock.acquire(timeout=0.1):
+        cancel.check()
+    try:
+        yield
+    finally:
+        lock.release()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, TypedDict, Unpack
+from typing import TYPE_CHECKING
 
 from loadbook.engine.planning.workspace import Validation, validate
 from loadbook.errors import LoadbookError
@@ -15,18 +15,6 @@ if TYPE_CHECKING:
     from loadbook.engine.planning.discovery import Addition, Discovery
     from loadbook.engine.planning.plan import Plan
     from loadbook.importers.moving import Imported
-
-
-class ImportOptions(TypedDict, total=False):
-    mapping: str | None
-    table: str | None
-    target: str | None
-    notebooks: str | None
-    mail: str | None
-    name: str | None
-    new_rows_only: bool
-    offline: bool
-    dry_run: bool
 
 
 class Building(Located):
@@ -77,13 +65,39 @@ class Building(Located):
         )
 
     def import_from(
-        self, kind: str, origin: Folder, *, sources: Names = (), **options: Unpack[ImportOptions]
+        self,
+        kind: str,
+        origin: Folder,
+        *,
+        sources: Names = (),
+        target: str | None = None,
+        table: str | None = None,
+        mapping: str | None = None,
+        notebooks: str | None = None,
+        mail: str | None = None,
+        name: str | None = None,
+        new_rows_only: bool = False,
+        offline: bool = False,
+        dry_run: bool = False,
     ) -> Imported:
-        """Turn another framework's control tables into specs. `options` are the command's."""
+        """Turn another framework's control tables into specs."""
         from loadbook.importers.draft import ImportRequest
         from loadbook.importers.moving import import_into
 
-        request = ImportRequest(kind, os.fspath(origin), sources=listed(sources), **options)
+        request = ImportRequest(
+            kind,
+            os.fspath(origin),
+            sources=listed(sources),
+            target=target,
+            table=table,
+            mapping=mapping,
+            notebooks=notebooks,
+            mail=mail,
+            name=name,
+            new_rows_only=new_rows_only,
+            offline=offline,
+            dry_run=dry_run,
+        )
         return import_into(self.folder, self.env, request)
 
     def validate(self) -> Validation:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
-from typing import TYPE_CHECKING, TypedDict, Unpack
+from typing import TYPE_CHECKING
 
 from loadbook.project.base import Located, Names, listed, log_notices
 
@@ -13,19 +12,11 @@ if TYPE_CHECKING:
 
     from loadbook.engine.adopt import Adoption
     from loadbook.engine.following.releasing import Released
-    from loadbook.engine.mending.desk import Desk, Mended
+    from loadbook.engine.mending.desk import Desk, Mended, OnPlan
     from loadbook.engine.mending.maintain import Maintained
     from loadbook.engine.mending.rejects import Rejects
     from loadbook.engine.planning.publish import Tell
     from loadbook.model.verification import Verification
-
-
-class MannerOptions(TypedDict, total=False):
-    dry_run: bool
-    trigger: str
-    on_event: Tell | None
-    on_plan: Callable[[Mended], bool | None] | None  # if it returns False, nothing is touched
-    on_step: Callable[[Mended], object] | None  # after each chunk or table
 
 
 class Mending(Located):
@@ -38,13 +29,13 @@ class Mending(Located):
         repair: bool = False,
         trigger: str = "python",
         on_event: Tell | None = None,
-        on_result: Callable[[Verification], object] = lambda result: None,
+        on_result: Callable[[Verification], object] | None = None,
     ) -> list[Verification]:
         """Compare sources with targets, and mend them if asked. Failures are in the result."""
         from loadbook.engine.verification.jobs import VerifyRequest, verify
 
         request = VerifyRequest(listed(select), listed(exclude), quick, repair, trigger)
-        return verify(self._workspace(), request, on_event or log_notices, on_result)
+        return verify(self._workspace(), request, on_event or log_notices, on_result or _unheard)
 
     def adopt(
         self,
@@ -57,7 +48,7 @@ class Mending(Located):
         dry_run: bool = False,
         trigger: str = "python",
         on_event: Tell | None = None,
-        on_result: Callable[[Adoption], object] = lambda result: None,
+        on_result: Callable[[Adoption], object] | None = None,
     ) -> list[Adoption]:
         """Take over tables that another tool wrote. Refusals are in the result."""
         from loadbook.engine.adopt import AdoptRequest, adopt
@@ -65,13 +56,21 @@ class Mending(Located):
         request = AdoptRequest(
             job, listed(select), listed(exclude), watermark, scan, dry_run, trigger
         )
-        return adopt(self._workspace(), request, on_event or log_notices, on_result)
+        return adopt(self._workspace(), request, on_event or log_notices, on_result or _unheard)
 
-    def reset(self, job: str, **manner: Unpack[MannerOptions]) -> Mended:
+    def reset(
+        self,
+        job: str,
+        *,
+        dry_run: bool = False,
+        trigger: str = "python",
+        on_event: Tell | None = None,
+        on_plan: OnPlan | None = None,
+    ) -> Mended:
         """Forget a job's position and keep its data. A failure is in the result."""
         from loadbook.engine.reset import reset
 
-        with self._desk(manner) as desk:
+        with self._desk(dry_run, trigger, on_event, on_plan) as desk:
             return reset(desk, job)
 
     def backfill(
@@ -82,13 +81,17 @@ class Mending(Located):
         *,
         chunk: str | int | None = None,
         again: bool = False,
-        **manner: Unpack[MannerOptions],
+        dry_run: bool = False,
+        trigger: str = "python",
+        on_event: Tell | None = None,
+        on_plan: OnPlan | None = None,
+        on_result: Callable[[Mended], object] | None = None,
     ) -> Mended:
         """Read the watermarks in [start, end) again, in chunks, and leave the position."""
         from loadbook.engine.mending.backfill import backfill
 
         size = None if chunk is None else str(chunk)
-        with self._desk(manner) as desk:
+        with self._desk(dry_run, trigger, on_event, on_plan, on_result) as desk:
             return backfill(desk, job, str(start), str(end), chunk=size, again=again)
 
     def rollback(
@@ -97,26 +100,37 @@ class Mending(Located):
         run: int | None = None,
         *,
         undo: bool = False,
-        **manner: Unpack[MannerOptions],
+        dry_run: bool = False,
+        trigger: str = "python",
+        on_event: Tell | None = None,
+        on_plan: OnPlan | None = None,
     ) -> Mended:
         """Bring a table and its position back to before a run, or before the last rollback."""
         from loadbook.engine.mending.rollback import rollback
 
-        with self._desk(manner) as desk:
+        with self._desk(dry_run, trigger, on_event, on_plan) as desk:
             return rollback(desk, job, run, undo=undo)
 
     def rejects(self, job: str, *, limit: int = 20) -> Rejects:
         """A load's newest rejected rows."""
         from loadbook.engine.mending.rejects import list_rejects
 
-        with self._desk({"dry_run": True}) as desk:
+        with self._desk(dry_run=True) as desk:
             return list_rejects(desk, job, limit)
 
-    def retry_rejects(self, job: str, **manner: Unpack[MannerOptions]) -> Mended:
+    def retry_rejects(
+        self,
+        job: str,
+        *,
+        dry_run: bool = False,
+        trigger: str = "python",
+        on_event: Tell | None = None,
+        on_plan: OnPlan | None = None,
+    ) -> Mended:
         """Read the source again, and load the rejected rows that now pass."""
         from loadbook.engine.mending.rejects import retry_rejects
 
-        with self._desk(manner) as desk:
+        with self._desk(dry_run, trigger, on_event, on_plan) as desk:
             return retry_rejects(desk, job)
 
     def maintain(
@@ -125,12 +139,16 @@ class Mending(Located):
         select: Names = (),
         exclude: Names = (),
         keep_history: bool = False,
-        **manner: Unpack[MannerOptions],
+        dry_run: bool = False,
+        trigger: str = "python",
+        on_event: Tell | None = None,
+        on_plan: OnPlan | None = None,
+        on_result: Callable[[Mended], object] | None = None,
     ) -> Maintained:
         """Compact, checkpoint and vacuum the tables, and prune old history."""
         from loadbook.engine.mending.maintain import maintain
 
-        with self._desk(manner) as desk:
+        with self._desk(dry_run, trigger, on_event, on_plan, on_result) as desk:
             return maintain(desk, listed(select), listed(exclude), keep_history=keep_history)
 
     def release(
@@ -148,8 +166,19 @@ class Mending(Located):
         tell = on_event or log_notices
         return release(self._workspace(), connection, tables=tables, trigger=trigger, tell=tell)
 
-    def _desk(self, manner: MannerOptions) -> AbstractContextManager[Desk]:
-        from loadbook.engine.mending.desk import Manner, desk_for
+    def _desk(
+        self,
+        dry_run: bool,
+        trigger: str = "python",
+        on_event: Tell | None = None,
+        on_plan: OnPlan | None = None,
+        on_result: Callable[[Mended], object] | None = None,
+    ) -> AbstractContextManager[Desk]:
+        from loadbook.engine.mending.desk import MendRequest, desk_for
 
-        tell = manner.get("on_event") or log_notices
-        return desk_for(self._workspace(), replace(Manner(**manner), on_event=tell))
+        request = MendRequest(dry_run, trigger, on_event or log_notices, on_plan, on_result)
+        return desk_for(self._workspace(), request)
+
+
+def _unheard(result: object) -> None:
+    pass

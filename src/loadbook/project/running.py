@@ -73,7 +73,6 @@ class Running(Located):
         self,
         batch: str | None = None,
         *,
-        now: dt.datetime | None = None,
         workers: int | None = None,
         engine: str | None = None,
         trigger: str = "python",
@@ -90,11 +89,10 @@ class Running(Located):
         with here.control() as control:
             return run_due(
                 control,
-                catalog_for_due(here, control, batch, now, on_event or log_notices),
+                catalog_for_due(here, control, batch, on_event or log_notices),
                 self.folder,
                 here.secrets,
                 request,
-                now=now,
                 on_event=on_event,
                 stop=stop,
                 republish=_republisher(here, control, None),

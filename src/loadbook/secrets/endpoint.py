@@ -31,7 +31,7 @@ class Endpoint:
                 url = httpx.URL(f"{self._url}/{path}")
                 answer = self._wire.exchange(url, headers, Cancel(), content=content)
             except Dropped as error:
-                cause = f"does not answer: {str(error).replace('request_timeout', 'timeout')}"
+                cause = f"does not answer: {error}"
             else:
                 if not may_pass(answer.status) and answer.status != _NOT_REPLICATED_YET:
                     return answer

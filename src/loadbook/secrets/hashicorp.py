@@ -18,7 +18,7 @@ class Vault:
         self._store = store
         self._credential = credential
         self._hide = hide
-        self._server = Endpoint("Vault", store.url, store.timeout)
+        self._server = Endpoint("Vault", store.url, store.request_timeout)
         self._headers = {"X-Vault-Request": "true"}  # a Vault proxy may insist on it
         if store.namespace:
             self._headers["X-Vault-Namespace"] = store.namespace

@@ -17,7 +17,7 @@ class KeyVault:
     def __init__(self, store: KeyVaultStore, credential: Reveal) -> None:
         self._store = store
         self._credential = credential
-        self._server = Endpoint("Key Vault", store.url, store.timeout)
+        self._server = Endpoint("Key Vault", store.url, store.request_timeout)
         self._tokens: Tokens | None = None
 
     def __call__(self, name: str) -> str:

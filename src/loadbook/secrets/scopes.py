@@ -70,7 +70,7 @@ class _ByApi:
         auth = store.auth or BearerAuth(type="bearer", token=Secret(secret="DATABRICKS_TOKEN"))
         self._scope = store.scope
         self._tokens = databricks_tokens(auth, host, credential)
-        self._server = Endpoint("Databricks", host, store.timeout)
+        self._server = Endpoint("Databricks", host, store.request_timeout)
 
     def __call__(self, name: str) -> str:
         answers: list[Answer] = []

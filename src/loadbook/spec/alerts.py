@@ -103,7 +103,7 @@ class Alert(Spec):
 
 
 class AlertConnection(Connection):
-    timeout: TimeLimit = Field(
+    request_timeout: TimeLimit = Field(
         default=timedelta(seconds=15), description="How long sending one message may take."
     )
 

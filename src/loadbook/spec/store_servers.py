@@ -11,7 +11,7 @@ from loadbook.spec.values import Name, Secret, Spec, Text, TimeLimit
 
 
 class ServerStore(SecretStore):
-    timeout: TimeLimit = Field(
+    request_timeout: TimeLimit = Field(
         default=timedelta(seconds=10), description="How long one request may take."
     )
 

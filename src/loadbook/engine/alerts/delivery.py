@@ -52,7 +52,9 @@ class Courier:
         self, line: Sequence[Waiting], statuses: Collection[str], deadline: float
     ) -> None:
         carrier = self.specs.connections.get(line[0].rule.via)
-        hold = _CLAIM + (carrier.timeout if isinstance(carrier, AlertConnection) else timedelta(0))
+        hold = _CLAIM + (
+            carrier.request_timeout if isinstance(carrier, AlertConnection) else timedelta(0)
+        )
         for place, one in enumerate(line, 1):
             if time.monotonic() > deadline:
                 break

@@ -130,15 +130,6 @@ def _completed(
     if result and result.run == run.run and result.error:
         run = replace(run, died=result.error.rstrip("."))
     batch = specs.batches.get(run.batch)
-    if result and result.run == run.run and batch and batch.verify:
-        # A load that succeeded and then failed its check.
-        failed = {one.job: one.error or "" for one in result.jobs if one.status == "failed"}
-        differing = {
-            job: JobEnd("failed", failed[job])
-            for job, end in run.jobs.items()
-            if end.status == "succeeded" and job in failed
-        }
-        run = replace(run, jobs={**run.jobs, **differing})
     try:
         owed = policy.jobs_of(specs, batch) if batch else set()
     except LoadbookError:  # it has no enabled job any more

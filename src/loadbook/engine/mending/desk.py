@@ -41,20 +41,23 @@ class Mended(JobResult):
         return {**document, **facts}
 
 
+# Given the plan before anything is touched. If it returns False, nothing is.
+OnPlan = Callable[[Mended], bool | None]
+
+
 @dataclass(frozen=True)
-class Manner:
-    dry_run: bool = False
-    trigger: str = "python"
-    on_event: Tell | None = None
-    # Given the plan before anything is touched. If it returns False, nothing is.
-    on_plan: Callable[[Mended], bool | None] | None = None
-    on_step: Callable[[Mended], object] | None = None  # after each chunk or table
+class MendRequest:
+    dry_run: bool
+    trigger: str
+    on_event: Tell
+    on_plan: OnPlan | None
+    on_result: Callable[[Mended], object] | None  # after each chunk or table
 
 
 @dataclass(frozen=True)
 class Desk:
     here: Workspace
-    manner: Manner
+    request: MendRequest
     specs: Specs
     control: Control | None  # None in a dry run, if there is no control database yet
     catalog: Published | None  # None in a dry run
@@ -94,14 +97,14 @@ class Desk:
             "succeeded",
             is_task=job in self.specs.tasks,
             operation=operation,
-            dry_run=self.manner.dry_run,
+            dry_run=self.request.dry_run,
             steps=tuple(steps),
             facts=facts,
         )
 
     def halts(self, plan: Mended) -> Mended | None:
         """Say what will be done. Gives the result if it is not to be done after all."""
-        declined = self.manner.on_plan and self.manner.on_plan(plan) is False
+        declined = self.request.on_plan and self.request.on_plan(plan) is False
         if declined:
             return replace(plan, status="cancelled", error="It was declined, so nothing was done.")
         return plan if plan.dry_run else None
@@ -109,27 +112,26 @@ class Desk:
     def operate(self, plan: Mended, kind: Operation, work: TableWork) -> Mended:
         assert self.control is not None
         assert self.catalog is not None
-        here, manner = self.here, self.manner
+        here, request = self.here, self.request
         done = operate(
             *(self.control, self.catalog, here.folder, here.secrets, plan.job, kind, work),
-            trigger=manner.trigger,
-            on_event=manner.on_event,
+            trigger=request.trigger,
+            on_event=request.on_event,
         )
         return replace(plan, **vars(done))
 
     def stepped(self, result: Mended) -> None:
-        if self.manner.on_step:
-            self.manner.on_step(result)
+        if self.request.on_result:
+            self.request.on_result(result)
 
 
 @contextmanager
-def desk_for(here: Workspace, manner: Manner) -> Iterator[Desk]:
+def desk_for(here: Workspace, request: MendRequest) -> Iterator[Desk]:
     """A dry run publishes nothing, and works from the specs that a real one would."""
-    tell = manner.on_event or (lambda _: None)
-    if manner.dry_run and not here.site.protected:
+    if request.dry_run and not here.site.protected:
         with here.control_if_any() as control:
-            yield Desk(here, manner, sound_specs(here.check_files()), control, None)
+            yield Desk(here, request, sound_specs(here.check_files()), control, None)
         return
     with here.control() as control:
-        catalog = catalog_to_run(here, control, tell)
-        yield Desk(here, manner, catalog.specs, control, None if manner.dry_run else catalog)
+        catalog = catalog_to_run(here, control, request.on_event)
+        yield Desk(here, request, catalog.specs, control, None if request.dry_run else catalog)

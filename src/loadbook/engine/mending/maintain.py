@@ -52,15 +52,15 @@ def maintain(
     names, retention = select(specs, chosen, exclude), specs.settings.retention
     loads = [load for name, load in specs.loads.items() if name in names]
     prunes = not (keep_history or chosen or exclude)
-    result = Maintained(format_duration(retention), desk.manner.dry_run, ())
+    result = Maintained(format_duration(retention), desk.request.dry_run, ())
     steps = [
         "Compact small files and write a checkpoint in each Delta table, and remove the files of "
         f"dead attempts and of versions replaced more than {result.retention} ago.",
         *([f"Prune history that is older than {result.retention}."] if prunes else []),
     ]
-    if desk.manner.on_plan:
+    if desk.request.on_plan:
         whole = Mended("", "", "succeeded", operation="maintain", dry_run=result.dry_run)
-        if desk.manner.on_plan(replace(whole, steps=tuple(steps))) is False:
+        if desk.request.on_plan(replace(whole, steps=tuple(steps))) is False:
             return result
     for load in loads:
         desk.stepped(done := _table(desk, load))
@@ -141,7 +141,7 @@ def _steps(tidied: Tidied) -> tuple[str, ...]:
 
 
 def _prune(desk: Desk, horizon: datetime) -> dict[str, int]:
-    control, dry_run = desk.control, desk.manner.dry_run
+    control, dry_run = desk.control, desk.request.dry_run
     if control is None:
         return {}
     home = desk.here.folder / ".loadbook"

@@ -13,7 +13,7 @@ from urllib.parse import quote, quote_plus
 from loadbook.errors import LoadbookError
 from loadbook.identity.tokens import good_until
 from loadbook.model.access import Secrets
-from loadbook.model.cancel import Cancel
+from loadbook.model.cancel import Cancel, holding
 from loadbook.network.wire import Answer
 from loadbook.sources.rest.urls import Params
 from loadbook.spec.apis import ApiKeyAuth, Auth, BasicAuth, BearerAuth, OAuth2
@@ -55,7 +55,7 @@ class Signer:
         return isinstance(self._auth, OAuth2)
 
     def credentials(self, post: Post, cancel: Cancel, warn: Callable[[str], None]) -> Credentials:
-        with cancel.holding(self._lock):
+        with holding(self._lock, cancel):
             if self._current is None or self._current.stale:
                 if isinstance(auth := self._auth, OAuth2):
                     with self._alone(cancel) if auth.refresh_token else nullcontext():

@@ -19,6 +19,10 @@ class Findings:
         _, first_job = self._found.get((id(origin), message), (origin, job))
         self._found[id(origin), message] = (origin, job if job == first_job else None)
 
+    def update(self, other: "Findings") -> None:
+        for (_, message), (origin, job) in other._found.items():
+            self.add(origin, message, job)
+
     def adopt(self, other: "Findings", written_at: Iterable[Origin]) -> None:
         wanted = set(map(id, written_at))
         for (identity, message), (origin, job) in other._found.items():

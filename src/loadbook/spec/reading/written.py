@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 
 from loadbook.errors import LoadbookError, suggest
@@ -29,7 +30,8 @@ OVERRIDABLE = (
 )
 PROJECT_FIELDS = ("name", "environments", *OVERRIDABLE)
 _MAX_HINTS = 20
-_OTHER_TABLES = (".xlsx", ".xls", ".ods", ".tsv", ".json", ".toml")
+_NOTEPADS = (".csv.txt", ".yaml.txt", ".yml.txt")
+_OTHER_TABLES = (".xlsx", ".xlsm", ".xls", ".ods", ".tsv", ".json", ".toml", *_NOTEPADS)
 
 
 @dataclass
@@ -110,10 +112,19 @@ def is_misshapen(parent: Fields, name: str) -> bool:
 def read_project_file(folder: Path, problems: Findings) -> tuple[Section, str | None]:
     """Its fields, all doubtful if it cannot be read, and its text."""
     text = _text(folder, PROJECT_FILE, problems)
-    fields = None if text is None else _yaml(text, PROJECT_FILE, problems)
+    fields = None
+    if text is not None:
+        fields, found = _parsed_project_file(text)
+        problems.update(found)
     if fields is None:
         return Section(Fields(), frozenset(PROJECT_FIELDS)), text
     return section(fields, PROJECT_FIELDS, problems), text
+
+
+@lru_cache(maxsize=1)  # a command reads it twice: for its site, and then for its specs
+def _parsed_project_file(text: str) -> tuple[Fields | None, Findings]:
+    problems = Findings()
+    return _yaml(text, PROJECT_FILE, problems), problems
 
 
 def read_jobs(folder: Path, project: Section, project_text: str | None, report: Report) -> Jobs:
@@ -174,7 +185,7 @@ def _job_files(folder: Path, report: Report) -> Iterator[str]:
                 continue
             if file.suffix.lower() in (".yaml", ".yml", ".csv"):
                 yield file.as_posix()
-            elif file.suffix.lower() in _OTHER_TABLES:
+            elif name.lower().endswith(_OTHER_TABLES):
                 message = "This file is not read. If it holds jobs, save it as .csv or .yaml."
                 report.warnings.add(Origin(file.as_posix(), 1), message)
 

@@ -22,7 +22,7 @@ from loadbook.identity.tokens import Tokens
 from loadbook.model.access import Access, Secrets
 from loadbook.model.attempt import Supervisor
 from loadbook.model.budget import Limits
-from loadbook.model.cancel import Cancel
+from loadbook.model.cancel import Cancel, holding
 from loadbook.model.counts import Traffic
 from loadbook.network.retry import LONGEST_RETRY_AFTER, backoff, may_pass
 from loadbook.network.wire import Answer, Dropped, Unconnected, Wire
@@ -181,7 +181,7 @@ class Client:
         """One job fetches it, and the others use that for so long."""
         with _lock:
             lock = self.commons.locks[key]
-        with self.cancel.holding(lock):
+        with holding(lock, self.cancel):
             kept = self.commons.kept.get(key)
             if kept is None or time.monotonic() >= kept[0] + seconds:
                 value = fetch()
