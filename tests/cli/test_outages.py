@@ -41,6 +41,7 @@ def test_a_wrong_password_is_offered_and_told_a_few_times(many, postgres, logins
     assert said.count("password authentication failed") == 2
     assert len(said.splitlines()) < LOADS
     assert len(logins) <= 10
+    assert many("log --failed").out.count("password authentication failed") == 1
     assert many("verify", 1).out.count("password authentication failed") == 2
     monkeypatch.setenv(postgres.secret, postgres.password)
     assert f"{LOADS + 1} jobs succeeded" in many("run --resume").out
@@ -90,3 +91,15 @@ def test_an_outage_is_certain_only_once_it_has_lasted_and_two_loads_have_met_it(
     assert known.holds(c, 23)
     assert not known.holds(c, 22 + outages.STALE_SECONDS)
     assert known.start(c, 22 + outages.STALE_SECONDS) is None
+
+
+def test_a_task_may_bring_a_source_that_was_missing(shop):
+    (shop.path / "shop.sqlite").rename(shop.path / "parked")
+    shop.write("fetch.py", "import os\ndef main(): os.rename('parked', 'shop.sqlite')\n")
+    more = (
+        "batches: {default: {on_failure: continue}}\n"
+        "tasks: {fetch: {python: 'fetch:main', stage: raw, depends_on: [people, orders]}}\n"
+    )
+    shop.write("loadbook.yaml", shop.read("loadbook.yaml") + more)
+    jobs = {one["job"]: one["status"] for one in shop("run --json", 1).json["jobs"]}
+    assert (jobs["people"], jobs["lines"]) == ("failed", "succeeded")

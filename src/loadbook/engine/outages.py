@@ -62,8 +62,9 @@ class Outages:
         outage.scouts.add(job.name)
 
     def answered(self, job: Load | Task) -> None:
-        """It has read rows or succeeded, so both of its connections are there."""
-        for name in _ends(job):
+        """It has read rows or succeeded, so both of its connections are there. A task may have
+        mended any, as by fetching a database's file."""
+        for name in _ends(job) or list(self._open):
             self._open.pop(name, None)
 
     def leave(self, job: Load | Task) -> None:

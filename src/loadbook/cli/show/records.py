@@ -29,9 +29,12 @@ def log(call: Call, entries: Sequence[LogEntry], *, verbose: bool, cut: bool) ->
             screen.line()
         screen.line((title[0], "bold"), (title[1], "dim"))
         screen.indented(header, 2)
+        first_with: dict[str | None, str] = {}
         for entry, line in group:
             screen.indented(line, 2)
-            _details(screen, entry, verbose)
+            first = first_with.setdefault(entry.error, entry.job)
+            is_told = entry.error and first != entry.job and not verbose
+            _details(screen, entry, f"same as {first}" if is_told else entry.error, verbose)
     if cut:
         screen.line()
         screen.line((f"These are the latest {len(entries)}. --last or --run shows others.", "dim"))
@@ -63,7 +66,7 @@ def _row(entry: LogEntry) -> list[Styled]:
     ]
 
 
-def _details(screen: Screen, entry: LogEntry, verbose: bool) -> None:
+def _details(screen: Screen, entry: LogEntry, error: str | None, verbose: bool) -> None:
     if entry.requests is not None and entry.kind != "task":
         traffic = (
             f"requests {entry.requests:,}, retries {entry.retries:,}, throttled "
@@ -71,8 +74,8 @@ def _details(screen: Screen, entry: LogEntry, verbose: bool) -> None:
             f"distinct {entry.rows_distinct:,}"
         )
         screen.paragraph((traffic, "dim"), indent=6)
-    if entry.error:
-        screen.paragraph((entry.error, "red"), indent=6)
+    if error:
+        screen.paragraph((error, "red"), indent=6)
     if entry.kind == "task":
         _task_details(screen, entry, verbose)
     for note in entry.notes:

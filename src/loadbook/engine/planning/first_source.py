@@ -110,8 +110,8 @@ def _on_server(scheme: str, rest: str) -> FirstSource:
         secrets[_secret(name, option)] = options[option]
         options[option] = {"secret": _secret(name, option)}
     if kind:
-        fields = {"type": kind, "host": url.hostname, "port": port, "database": database}
-        fields |= {"user": user, "options": options}
+        place = {"type": kind, "host": url.hostname, "port": port, "database": database}
+        fields = {**place, "user": user, "options": options}
         return FirstSource(name, {key: value for key, value in fields.items() if value}, secrets)
     sign_in, query = f"{user}@" * bool(user), f"?{urlencode(options)}" * bool(options)
     plain = f"{scheme}://{sign_in}{url.netloc}{url.path}{query}"
