@@ -171,3 +171,9 @@ def test_a_value_that_was_left_out_is_masked_once(rig, write, monkeypatch):
 
     rules = {"mask": ["big"], "cast": {"v": "string"}, "rename": {"a": "A 1", "big": "large"}}
     follow(rig, write, "mask", 8, stored=stored, **rules)
+
+
+def test_long_rows_are_completed_in_parts_and_compared_by_digest(rig, monkeypatch):
+    monkeypatch.setattr("loadbook.compare.changes.unsent._PART_BYTES", 200)
+    monkeypatch.setattr("loadbook.compare.changes.outcome._LONG_ROW_BYTES", 0)
+    follow(rig, "history", "long", 8)

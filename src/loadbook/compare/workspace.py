@@ -50,8 +50,10 @@ class Workspace:
     def count(self, rows: str) -> int:
         return int(self.row(f"SELECT count(*) FROM {rows}")[0])
 
-    def stream(self, sql: str, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-        for batch in self.db.sql(sql).to_arrow_reader(_BATCH_ROWS):
+    def stream(
+        self, sql: str, schema: pa.Schema, rows: int = _BATCH_ROWS
+    ) -> Iterator[pa.RecordBatch]:
+        for batch in self.db.sql(sql).to_arrow_reader(min(rows, _BATCH_ROWS)):
             columns = [column.cast(field.type) for column, field in zip(batch, schema, strict=True)]
             yield pa.RecordBatch.from_arrays(columns, schema=schema)
 
@@ -77,12 +79,15 @@ class Workspace:
         return Ends(file, count, matching.keys, ended_by(self.schema)[0], matching.closing)
 
     def rows_to_add(
-        self, closing: Mapping[str, datetime | bool], from_adds: Mapping[str, str] | None = None
+        self,
+        closing: Mapping[str, datetime | bool],
+        from_adds: Mapping[str, str] | None = None,
+        rows: int = _BATCH_ROWS,
     ) -> Iterator[pa.RecordBatch]:
         instead = {name: f"a.{column}" for name, column in (from_adds or {}).items()}
         columns = listed(instead.get(n, f"i.{alias(self.schema, n)}") for n in self.schema.names)
         query = f"SELECT {columns}, a.ended FROM incoming i JOIN adds a ON i.id = a.id"
-        for batch in self.stream(query, self.schema.append(pa.field("", pa.bool_()))):
+        for batch in self.stream(query, self.schema.append(pa.field("", pa.bool_())), rows):
             last = batch.num_columns - 1
             yield closed(batch.remove_column(last), batch.column(last), closing)
 

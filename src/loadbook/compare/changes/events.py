@@ -4,6 +4,7 @@ It makes `events`, a narrow row for each change in the order `n`; `held`, the ta
 their keys; and `holding`, which sums those up by key."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -40,13 +41,14 @@ class Events:
         ended = self.space.aliases(ended_by(self.space.schema))
         return f"{table}.{ended[0]} IS NULL" if ended else "true"
 
-    def held_rows(self, columns: Sequence[str], wanted: str, statement: str) -> None:
-        """Run a statement on `scanned`, which has at least the held rows with the wanted keys."""
+    def scanning(self, columns: Sequence[str], wanted: str | None) -> AbstractContextManager[None]:
+        """Let one query read `scanned`: at least the held rows with the wanted keys, or all."""
         space, keys = self.space, self.matching.keys
         names = list(dict.fromkeys((*keys, *columns, *ended_by(space.schema))))
-        rows = self.scan(names, space.scope(keys, wanted)) if space.count(wanted) else iter(())
-        with space.feeding(names, rows):
-            space.run(statement)
+        if wanted and not space.count(wanted):
+            return space.feeding(names, ())
+        scope = space.scope(keys, wanted) if wanted else Scope()
+        return space.feeding(names, self.scan(names, scope))
 
     def keep(self, query: str) -> None:
         self.space.run(f"CREATE OR REPLACE TABLE events AS {query}")
@@ -75,18 +77,14 @@ class Events:
         space, keys = self.space, listed(self.keys)
         stamped = [ORDER] if self.series.ordered_by_value else []
         stamp = listed(space.aliases(stamped), "s") or "NULL::VARCHAR"
-        statement = f"""
-            CREATE TABLE held AS
-            SELECT {listed(self.keys, "s")}, s.place, {stamp} AS seq, {self.live("s")} AS live
-            FROM scanned s
-        """
-        if self.series.truncations:
-            names = list(dict.fromkeys((*self.matching.keys, *stamped, *ended_by(space.schema))))
-            with space.feeding(names, self.scan(names, Scope())):
-                space.run(f"{statement} WHERE {same(self.keys, 's', 's')}")
-        else:
-            wanted = f"SEMI JOIN events e ON {same(self.keys, 's', 'e')}"
-            self.held_rows(stamped, "events", f"{statement} {wanted}")
+        changed = f"SEMI JOIN events e ON {same(self.keys, 's', 'e')}"
+        with self.scanning(stamped, None if self.series.truncations else "events"):
+            space.run(f"""
+                CREATE TABLE held AS
+                SELECT {listed(self.keys, "s")}, s.place, {stamp} AS seq, {self.live("s")} AS live
+                FROM scanned s {"" if self.series.truncations else changed}
+                WHERE {same(self.keys, "s", "s")}
+            """)
         space.run(f"""
             CREATE TABLE holding AS
             SELECT {keys}, count(*) FILTER (live) AS live, max(seq) AS seq FROM held GROUP BY ALL

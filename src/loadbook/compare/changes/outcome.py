@@ -3,7 +3,7 @@
 `steps` are the events that leave a trace: each key's last one for an upsert, and for a history
 all that alter the row."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -17,12 +17,16 @@ from loadbook.model.counts import Counts
 from loadbook.model.target import ORDER, SEQUENCE, Ends
 from loadbook.model.writes import History, Upsert
 
+_LONG_ROW_BYTES = 1 << 10
+_BATCH_BYTES = 8 << 20
+
 
 @dataclass
 class Outcome:
     events: Events
     write: Upsert | History
     unfilled: int = 0  # values that a change table left out, and that are null
+    _row_bytes: int = 1  # on average
 
     def difference(self, tombstones: Tombstones) -> Difference:
         """Raises Gap if only a snapshot can tell."""
@@ -35,8 +39,11 @@ class Outcome:
         if self.write.deletes == "ignore":
             space.run("DELETE FROM events WHERE flagged")
         superseded = self._choose_steps()
+        size = sum(file.stat().st_size for file in series.files)
+        self._row_bytes = size // max(space.count("incoming"), 1) + 1
         if series.unsent:
-            self.unfilled = unsent.fill(events, "steps")
+            filled = unsent.fill(events, "steps")
+            self.unfilled, self._row_bytes = filled.missing, max(self._row_bytes, filled.row_bytes)
         if self.unfilled and not series.ordered_by_value:
             raise Gap("the log left out a large value that the target does not hold")
         self._drop_idle_steps()
@@ -44,7 +51,8 @@ class Outcome:
 
     def rows_to_add(self) -> Iterator[pa.RecordBatch]:
         numbered = {SEQUENCE: "number"} if self._history else {}
-        return self.events.space.rows_to_add(self.events.matching.closing, numbered)
+        rows = _BATCH_BYTES // self._row_bytes + 1
+        return self.events.space.rows_to_add(self.events.matching.closing, numbered, rows)
 
     @property
     def _history(self) -> bool:
@@ -112,23 +120,37 @@ class Outcome:
             CREATE TABLE firsts AS SELECT id, {listed(keys)} FROM linked
             SEMI JOIN (FROM {rival}) USING ({listed(keys)}) WHERE last IS NULL
         """)
-        events.held_rows(
-            compared,
-            "firsts",
-            f"""
-            CREATE TABLE idle AS SELECT i.id FROM scanned h
-            JOIN (FROM incoming SEMI JOIN firsts USING (id)) i ON {same(keys, "h", "i")}
-            WHERE {events.live("h")} AND NOT {space.differ(compared, "h", "i")}
-            """,
-        )
+        values = self._comparable(compared)
+        with events.scanning(compared, "firsts"):
+            space.run(f"""
+                CREATE TABLE idle AS SELECT i.id FROM (
+                    SELECT {values} FROM scanned s SEMI JOIN firsts USING ({listed(keys)})
+                    WHERE {events.live("s")}
+                ) h
+                JOIN (SELECT id, {values} FROM incoming SEMI JOIN firsts USING (id)) i
+                    ON {same(keys, "h", "i")}
+                WHERE NOT {space.differ(compared, "h", "i")}
+            """)
         if space.count("linked WHERE NOT after_departure"):
             space.run(f"""
-                INSERT INTO idle SELECT i.id FROM incoming h JOIN (
-                    SELECT i.*, l.last FROM incoming i
-                    JOIN (FROM linked WHERE NOT after_departure) l USING (id)
+                INSERT INTO idle SELECT i.id FROM (SELECT id, {values} FROM incoming) h JOIN (
+                    SELECT id, last, {values} FROM incoming JOIN (
+                        SELECT id, last FROM linked WHERE NOT after_departure
+                    ) USING (id)
                 ) i ON h.id = i.last
                 WHERE NOT {space.differ(compared, "h", "i")}
             """)
+
+    def _comparable(self, names: Sequence[str]) -> str:
+        """Long rows are compared by digests, so that a join need not hold their values."""
+        space, keys = self.events.space, self.events.matching.keys
+        long = (pa.string(), pa.binary()) if self._row_bytes > _LONG_ROW_BYTES else ()
+        return listed(
+            f"sha256({column}) AS {column}"
+            if space.schema.field(name).type in long and name not in keys
+            else column
+            for name, column in zip(names, space.aliases(names), strict=True)
+        )
 
     def _settle(self, puts: int) -> Difference:
         space, keys = self.events.space, listed(self.events.keys)

@@ -2,8 +2,28 @@
 
 They are taken from rows that have been shaped already, so no cast or mask is applied twice."""
 
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from loadbook.compare.arrays import positions, whole
 from loadbook.compare.changes.events import Events
-from loadbook.compare.workspace import listed, same
+from loadbook.compare.shelves import Shelves
+from loadbook.compare.spool import Pile, alias, spool
+from loadbook.compare.workspace import Workspace, listed, same
+from loadbook.model.rows import gathered
+
+_FEW_ROWS = 256  # at a time, while their size is not known
+_PART_BYTES = 16 << 20
+
+
+@dataclass(frozen=True)
+class Filled:
+    missing: int = 0  # values that were nowhere to be found
+    row_bytes: int = 0  # of a completed row, on average
 
 
 def trace(events: Events) -> None:
@@ -36,38 +56,79 @@ def trace(events: Events) -> None:
             """)
 
 
-def fill(events: Events, needed: str) -> int:
-    """Complete those rows of `incoming`. Tells how many values were nowhere to be found."""
-    space, keys, names = events.space, listed(events.keys), sorted(events.series.unsent)
-    columns = space.aliases(names)
-    for column in columns:
-        space.run(f"DELETE FROM links_{column} WHERE id NOT IN (SELECT id FROM {needed})")
-    asked = " UNION ".join(f"SELECT {keys} FROM links_{c} WHERE origin IS NULL" for c in columns)
-    space.run(f"CREATE TABLE asked AS SELECT DISTINCT * FROM ({asked})")
-    events.held_rows(
-        names,
-        "asked",
-        f"""
-        CREATE TABLE kept AS SELECT {keys}, {listed(columns)} FROM scanned s
-        SEMI JOIN asked USING ({keys})
-        SEMI JOIN (FROM holding WHERE live = 1) USING ({keys}) WHERE {events.live("s")}
-        """,
-    )
-    missing = 0
-    for column in columns:
-        space.run(f"""
-            CREATE TABLE filled_{column} AS
-            SELECT l.id, i.{column} AS value FROM incoming i
-            JOIN (FROM links_{column} WHERE NOT lost) l ON i.id = l.origin
-            UNION ALL SELECT l.id, k.{column} FROM kept k
-            JOIN (FROM links_{column} WHERE origin IS NULL) l USING ({keys})
-        """)
-        missing += space.count(f"links_{column}") - space.count(f"filled_{column}")
-    space.view("sent", events.series.files, space.schema)
-    values = listed(
-        f"coalesce(s.{column}, filled_{column}.value) AS {column}" for column in columns
-    )
-    joins = " ".join(f"LEFT JOIN filled_{c} ON s.id = filled_{c}.id" for c in columns)
+def fill(events: Events, needed: str) -> Filled:
+    """Complete those rows of `incoming`. The values only ever stream through DuckDB, whose joins
+    would hold them all at once."""
+    space, series = events.space, events.series
+    space.run(f"""
+        CREATE TABLE ranked AS SELECT id, row_number() OVER (ORDER BY id) - 1 AS rank
+        FROM lacking SEMI JOIN {needed} USING (id)
+    """)
+    if not (rows := space.count("ranked")):
+        return Filled()
+    values, missing = {}, 0
+    for name in sorted(series.unsent):
+        column = alias(space.schema, name)
+        space.run(f"CREATE OR REPLACE TABLE links AS FROM links_{column} JOIN ranked USING (id)")
+        values[column] = _spooled(space, f"values-{column}", _values(events, name))
+        missing += space.count("links") - values[column].rows
+    columns = Pile.of(series.files, space.schema).schema.append(pa.field("rank", pa.int64()))
+    partial = "SELECT i.*, r.rank FROM incoming i JOIN ranked r USING (id)"
+    lacking = _spooled(space, "lacking", space.stream(partial, columns, _FEW_ROWS))
+    size = sum(pile.bytes for pile in (lacking, *values.values()))
+    with spool(space.folder, "filled", 0) as filled:
+        for batch in _completed(space, lacking, values, max(rows * _PART_BYTES // size, 1)):
+            filled.put_back(batch)
+    filled.path.with_suffix(".parquet").unlink(missing_ok=True)  # of a try in less memory
+    space.view("sent", series.files, columns)
+    space.view("filled", filled.files, columns)
     space.db.unregister("incoming")
-    space.run(f"CREATE TEMP VIEW incoming AS SELECT s.* REPLACE ({values}) FROM sent s {joins}")
-    return missing
+    space.run("CREATE VIEW incoming AS FROM sent ANTI JOIN ranked USING (id) UNION ALL FROM filled")
+    return Filled(missing, size // rows)
+
+
+def _values(events: Events, name: str) -> Iterator[pa.RecordBatch]:
+    space, keys, column = events.space, listed(events.keys), alias(events.space.schema, name)
+    kind = space.schema.field(name).type
+    schema = pa.schema([("rank", pa.int64()), ("value", kind), ("flagged", pa.bool_())])
+    found = f"SELECT l.rank, s.{column}, false"
+    earlier = f"{found} FROM incoming s JOIN (FROM links WHERE NOT lost) l ON s.id = l.origin"
+    yield from space.stream(earlier, schema, _FEW_ROWS)
+    space.run(f"""
+        CREATE OR REPLACE TABLE asked AS FROM links
+        SEMI JOIN (FROM holding WHERE live = 1) USING ({keys}) WHERE origin IS NULL
+    """)
+    with events.scanning([name], "asked"):
+        held = f"{found} FROM scanned s JOIN asked l USING ({keys}) WHERE {events.live('s')}"
+        yield from space.stream(held, schema, _FEW_ROWS)
+
+
+def _spooled(space: Workspace, purpose: str, batches: Iterable[pa.RecordBatch]) -> Pile:
+    with spool(space.folder, purpose, 0) as file:
+        for part in gathered(batches, _PART_BYTES // 4):
+            file.put_back(whole(part.to_batches(), part.schema))
+    return Pile.of(file.files, space.schema)
+
+
+def _completed(
+    space: Workspace, lacking: Pile, values: Mapping[str, Pile], rows_in_a_part: int
+) -> Iterator[pa.RecordBatch]:
+    with ExitStack() as stack:
+
+        def in_parts(pile: Pile) -> Shelves:
+            shelves = stack.enter_context(Shelves(space.folder, pile.schema))
+            for batch in pile.read(None):
+                shelves.deal(batch, pc.divide(batch["rank"], rows_in_a_part))
+            return shelves
+
+        parts = in_parts(lacking)
+        found = {column: in_parts(pile) for column, pile in values.items() if pile.rows}
+        for number in parts.numbers:
+            rows = whole(list(parts.take(number)), parts.schema)
+            for column, shelves in found.items():
+                if shelves.rows[number]:
+                    theirs = whole(list(shelves.take(number)), shelves.schema)
+                    value = theirs["value"].take(positions([rows["rank"]], [theirs["rank"]]))
+                    place = rows.schema.get_field_index(column)
+                    rows = rows.set_column(place, column, pc.coalesce(rows[column], value))
+            yield rows.drop_columns(["rank"])
