@@ -1,6 +1,7 @@
 """How long Airflow takes to parse a big project: `python -m bench.airflow_parse [--jobs N]`.
 
-Each round is a new process, in which Airflow has been imported and loadbook has not."""
+Each round is a new process, in which Airflow has read a DAG of one empty task, and so made its own
+imports. What is timed is Airflow reading and checking the DAG file, with loadbook's imports."""
 
 import argparse
 import statistics
@@ -21,16 +22,23 @@ stages: [{", ".join(STAGES)}]
 batches:
   nightly: {{schedule: "0 3 * * *"}}
 """
+EMPTY_DAG = """\
+from airflow.providers.standard.operators.empty import EmptyOperator
+from airflow.sdk import DAG
+
+with DAG("empty", schedule="0 3 * * *"):
+    EmptyOperator(task_id="empty")
+"""
 ROUND = """\
 import json, site, sys, time
-from airflow.sdk import DAG, BaseOperator
+from airflow.dag_processing.dagbag import DagBag
 
-project, python, packages = sys.argv[1:]
-if packages:
-    site.addsitedir(packages)
+empty, file, *packages = sys.argv[1:]
+for folder in packages:
+    site.addsitedir(folder)
+DagBag(empty)
 began = time.perf_counter()
-import loadbook
-[dag] = loadbook.airflow.dags(project, python=python or None).values()
+[dag] = DagBag(file).dags.values()
 print(json.dumps([time.perf_counter() - began, len(dag.tasks)]))
 """
 
@@ -57,14 +65,17 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     given = parser.parse_args()
     packages = next(path for path in sys.path if path.endswith("site-packages"))
-    ways = {"one environment": ("", packages), "two environments": (sys.executable, "")}
+    ways = {"one environment": (None, [packages]), "two environments": (sys.executable, [])}
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         write_project(folder / "big", given.jobs)
         (script := folder / "round.py").write_text(ROUND)
         airflow = Airflow(Path(find("airflow", "airflow")), folder)
-        for way, words in ways.items():
-            rounds = [airflow.python(script, folder / "big", *words) for _ in range(given.rounds)]
+        (folder / "dags").mkdir()
+        (empty := folder / "empty.py").write_text(EMPTY_DAG)
+        for way, (python, more) in ways.items():
+            file = airflow.deploy(folder / "big", python=python)
+            rounds = [airflow.python(script, empty, file, *more) for _ in range(given.rounds)]
             seconds = [took for took, _ in rounds]
             print(
                 f"{way}: {rounds[0][1]:,} tasks in {statistics.median(seconds):.2f} s "

@@ -10,6 +10,7 @@ from pathlib import Path
 def parse(file, *packages):
     """What a DAG file makes, and what it touches on the way."""
     import airflow.sdk.bases.operator  # noqa: F401
+    import croniter  # noqa: F401 - Airflow's, which starts a process as it is imported
 
     for folder in packages:
         site.addsitedir(folder)

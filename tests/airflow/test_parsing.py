@@ -19,7 +19,7 @@ from tests.airflow.music import Music
 PROBE = Path(__file__).with_name("probe.py")
 EXAMPLE = Path(__file__).parents[2] / "examples" / "deploying" / "airflow_dags.py"
 HEAVY = {"pyarrow", "duckdb", "deltalake", "psycopg", "pandas", "numpy", "apprise", "alembic"}
-ODD = ["a b", "a_b", "raw", "loadbook.start", "{{ 1 // 0 }}", "é/..x"]
+ODD = ["a b", "a_b", "raw", "loadbook.start", "--$(x) `y`", "é/..x"]
 
 
 def project(folder, name):
@@ -55,7 +55,7 @@ def bag(airflow_server, tmp_path_factory):
     bad = project(folder, "bad")
     (bad.folder / "jobs").mkdir()
     (bad.folder / "jobs" / "more.yaml").write_text(
-        "loads:\n  genre:\n    source: shop\n    target: lake\n    table: Genre\n    patern: append\n"
+        "loads:\n  genre:\n    source: shop\n    target: lake\n    table: G\n    patern: append\n"
     )
     airflow.deploy(bad.folder, name="bad")
 

@@ -4,7 +4,7 @@
 
 A gate between stages keeps the edges in step with the number of jobs, not its square."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from typing import Any
 
@@ -64,7 +64,8 @@ def build(
                 "default_args": {**_PAUSES, **default_args},
             }
             made[dag_id] = dag = DAG(dag_id, **{**usual, **dag_args, **chosen})
-            _Tasks(dag, batch, home, pools).add()
+            shared = {"home": home, "keeps_schedule": "schedule" not in dag_args}
+            _Tasks(dag, batch, shared, pools).add()
             dag.params.update(_params())  # only now, or each task would take its own deep copy
     return made
 
@@ -92,12 +93,21 @@ def _params() -> dict[str, Any]:
     }
 
 
+def _link(before: Iterable[Any], task: Any) -> None:
+    """`set_upstream` hashes the whole DAG for every edge, which makes parsing quadratic."""
+    for one in before:
+        one.downstream_task_ids.add(task.task_id)
+        task.upstream_task_ids.add(one.task_id)
+
+
 class _Tasks:
-    def __init__(self, dag: Any, batch: BatchOutline, home: Home, pools: bool) -> None:
+    def __init__(
+        self, dag: Any, batch: BatchOutline, shared: Mapping[str, Any], pools: bool
+    ) -> None:
         self._dag = dag
         self._batch = batch
         self._pools = pools
-        self._shared = {"dag": dag, "home": home, "batch": batch.name}
+        self._shared = {"dag": dag, "batch": batch.name, **shared}
         self._gate_rule, self._job_rule = _RULES[batch.on_failure]
         self._gates = {stage: names.key(f"loadbook.before.{stage}") for stage in batch.stages}
         self._ids = {names.START, names.FINISH, *self._gates.values()}
@@ -115,18 +125,18 @@ class _Tasks:
             gate = EmptyOperator(
                 task_id=self._gates[stage], dag=self._dag, trigger_rule=rule, retries=0
             )
-            gate.set_upstream(before)
+            _link(before, gate)
             group_id = names.key(stage, self._ids, dots=False)
             group = TaskGroup(group_id, dag=self._dag, prefix_group_id=False)
             tasks = [self._task(job, ids[job.name], group) for job in its_jobs]
-            gate.set_downstream(tasks)
+            for task in tasks:
+                _link([gate], task)
             # A blocked task ends at once, so the jobs alone do not show that earlier ones have.
             before = [gate, *tasks]
         for job in jobs:
-            if job.depends_on:
-                self._by_job[job.name].set_upstream([self._by_job[one] for one in job.depends_on])
+            _link([self._by_job[one] for one in job.depends_on], self._by_job[job.name])
         # Under `stop`, one failure ends every later gate while its neighbours are still at work.
-        finish.set_upstream(list(self._by_job.values()) if batch.on_failure == "stop" else before)
+        _link(self._by_job.values() if batch.on_failure == "stop" else before, finish)
 
     def _ends(self, jobs: tuple[str, ...]) -> tuple[Any, Any]:
         """As a teardown, `finish` is cleared with any job, and runs in a DAG run that is marked

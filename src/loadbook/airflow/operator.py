@@ -33,10 +33,16 @@ class LoadbookOperator(BaseOperator):  # type: ignore[misc]
         batch: str,
         kind: Literal["start", "job", "finish"],
         jobs: Sequence[str] = (),
+        keeps_schedule: bool = True,
         **others: Any,
     ) -> None:
         super().__init__(**others)
-        self.call = (home, batch, kind, jobs)  # as one, since each attribute slows parsing
+        self._home = home
+        self._batch = batch
+        self._kind = kind
+        self._jobs = jobs
+        self._keeps_schedule = keeps_schedule  # the DAG's is the batch's own
+        self._lifeline: IO[bytes] | None = None
 
     def execute(self, context: Any) -> dict[str, Any]:
         verdict = self._see_through(self._order(context), context["ti"])
@@ -47,23 +53,22 @@ class LoadbookOperator(BaseOperator):  # type: ignore[misc]
         return verdict.facts
 
     def on_kill(self) -> None:
-        if lifeline := getattr(self, "_lifeline", None):
-            lifeline.close()
+        if self._lifeline:
+            self._lifeline.close()
 
     def _order(self, context: Any) -> Order:
-        _, batch, kind, jobs = self.call
         run, params = context["dag_run"], context["params"]
         return Order(
-            kind=kind,
-            batch=batch,
-            jobs=list(jobs),
+            kind=self._kind,
+            batch=self._batch,
+            jobs=list(self._jobs),
             trigger=names.trigger(run.dag_id, run.run_id),
             moment=(run.logical_date or run.run_after).isoformat(),
-            is_tick=run.run_type in ("scheduled", "backfill"),
+            is_tick=self._keeps_schedule and run.run_type in ("scheduled", "backfill"),
             since=max(run.start_date or run.run_after, run.run_after).isoformat(),
             date=params.get("date") or None,
             again=bool(params.get("again")),
-            holds=kind != "job" or self._finish_follows(context["ti"], run),
+            holds=self._kind != "job" or self._finish_follows(context["ti"], run),
         )
 
     def _finish_follows(self, task_instance: Any, run: Any) -> bool:
@@ -76,7 +81,7 @@ class LoadbookOperator(BaseOperator):  # type: ignore[misc]
         ours, theirs = socket.socketpair()
         with closing(Line(ours)) as line:
             with theirs:
-                call = self.call[0].start(
+                call = self._home.start(
                     "step",
                     f"--line={theirs.fileno()}",
                     pass_fds=[theirs.fileno()],
