@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from loadbook.cli.notebook import NotebookView
+    from loadbook.control.alert_queue import QueuedAlert
     from loadbook.control.catalog import CatalogEdited
     from loadbook.control.interventions import Intervention
     from loadbook.control.runs import BatchBusy
-    from loadbook.engine.adopt import Adoption
+    from loadbook.engine.alerts.desk import AlertTest
     from loadbook.engine.events import DueResult, JobResult, RunResult, StageResult
     from loadbook.engine.following.releasing import Released
+    from loadbook.engine.mending.adopt import Adoption
     from loadbook.engine.mending.desk import Mended
     from loadbook.engine.mending.maintain import Maintained
     from loadbook.engine.mending.rejects import Rejects
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
     from loadbook.engine.planning.workspace import Validation
     from loadbook.engine.stop import StopResult
     from loadbook.engine.tasking.context import RunningTask, current_task
+    from loadbook.engine.telemetry.lake import Copied
     from loadbook.errors import LoadbookError
     from loadbook.importers.moving import Imported
     from loadbook.insight.history import CatalogVersion
@@ -40,10 +43,12 @@ if TYPE_CHECKING:
 __all__ = [
     "Addition",
     "Adoption",
+    "AlertTest",
     "BatchBusy",
     "Cancel",
     "CatalogEdited",
     "CatalogVersion",
+    "Copied",
     "Discovery",
     "DueResult",
     "Imported",
@@ -58,6 +63,7 @@ __all__ = [
     "Plan",
     "Problem",
     "Project",
+    "QueuedAlert",
     "Rejects",
     "Released",
     "Report",
@@ -76,30 +82,33 @@ __all__ = [
 # Each is imported on first use, so that `import loadbook` and `loadbook --help` stay quick.
 _HOMES = {
     "cli.notebook": ("NotebookView",),
+    "control.alert_queue": ("QueuedAlert",),
     "control.catalog": ("CatalogEdited",),
-    "control.runs": ("BatchBusy",),
     "control.interventions": ("Intervention",),
-    "engine.following.releasing": ("Released",),
-    "engine.pausing": ("PauseResult",),
-    "engine.stop": ("StopResult",),
+    "control.runs": ("BatchBusy",),
+    "engine.alerts.desk": ("AlertTest",),
     "engine.events": ("DueResult", "JobResult", "RunResult", "StageResult"),
-    "engine.planning.discovery": ("Addition", "Discovery"),
-    "engine.planning.plan": ("Plan",),
-    "engine.planning.workspace": ("Validation",),
-    "engine.adopt": ("Adoption",),
-    "engine.tasking.context": ("RunningTask", "current_task"),
-    "importers.moving": ("Imported",),
+    "engine.following.releasing": ("Released",),
+    "engine.mending.adopt": ("Adoption",),
     "engine.mending.desk": ("Mended",),
     "engine.mending.maintain": ("Maintained",),
     "engine.mending.rejects": ("Rejects",),
-    "model.verification": ("Verification",),
+    "engine.pausing": ("PauseResult",),
+    "engine.planning.discovery": ("Addition", "Discovery"),
+    "engine.planning.plan": ("Plan",),
+    "engine.planning.workspace": ("Validation",),
+    "engine.stop": ("StopResult",),
+    "engine.tasking.context": ("RunningTask", "current_task"),
+    "engine.telemetry.lake": ("Copied",),
     "errors": ("LoadbookError",),
+    "importers.moving": ("Imported",),
     "insight.history": ("CatalogVersion",),
     "insight.log": ("LogEntry",),
     "insight.reports": ("Report",),
-    "insight.why": ("Why",),
     "insight.status": ("Status",),
+    "insight.why": ("Why",),
     "model.cancel": ("Cancel",),
+    "model.verification": ("Verification",),
     "project": ("Project",),
     "spec.problems": ("Problem", "SpecError"),
 }

@@ -10,7 +10,7 @@ from datetime import datetime
 from loadbook.control.store import open_control
 from loadbook.engine.due import run_due
 from loadbook.engine.executors import Executor
-from loadbook.engine.reset import reset_job
+from loadbook.engine.mending.reset import reset_job
 from loadbook.engine.run import RunRequest, run_batch
 from loadbook.model.attempt import Outcome
 from loadbook.model.cancel import Cancel

@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from loadbook.engine import task_attempt
 from loadbook.engine.events import JobWaiting
 from loadbook.engine.operations import operate
+from loadbook.engine.tasking import supervisor as task_supervisor
 from loadbook.errors import LoadbookError, PassingError
 from loadbook.insight.log import log
 from loadbook.model.attempt import Outcome
@@ -57,7 +57,7 @@ def test_all_that_a_task_tells_is_kept_without_secrets(world, monkeypatch):
 
 
 def test_long_output_keeps_its_start_and_its_end(local, monkeypatch):
-    monkeypatch.setattr(task_attempt, "LONGEST_OUTPUT", 20)
+    monkeypatch.setattr(task_supervisor, "LONGEST_OUTPUT", 20)
 
     def chatter(attempt, supervisor, cancel):
         supervisor.output(f"first\n{'x' * 99}\nlast")

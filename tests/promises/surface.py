@@ -72,7 +72,7 @@ def _members(thing, name):
     yield name
     if inspect.isroutine(thing):
         yield from _parameters(thing, name)
-    elif inspect.isclass(thing):
+    elif inspect.isclass(thing) and not issubclass(thing, Exception):
         if dataclasses.is_dataclass(thing):
             public = (field for field in dataclasses.fields(thing) if field.name[0] != "_")
             yield from (f"{name}.{field.name}" for field in public)

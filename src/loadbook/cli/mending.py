@@ -102,7 +102,7 @@ def reset(
         with _shown(call, dry_run) as options:
             result = call.project().reset(job, **options)
         follows = "Its data stays, and its next attempt reads the whole source."
-        if result.is_task:
+        if result.kind == "task":
             follows = "" if result.warnings else "It had no open remote run to forget."
         _end(call, result, f"Reset {job}.", follows)
 

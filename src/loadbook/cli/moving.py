@@ -8,7 +8,7 @@ from loadbook.cli.call import FAILED, Call, calling
 from loadbook.cli.options import Env, Exclude, Folder, Json, Select
 
 if TYPE_CHECKING:
-    from loadbook.engine.adopt import Adoption
+    from loadbook.engine.mending.adopt import Adoption
     from loadbook.importers.moving import Imported
 
 DryRun = Annotated[bool, Option("--dry-run", help="Check and report, and change nothing.")]
@@ -74,9 +74,9 @@ def import_(
     `adopt`. What could not be carried is listed, with what to do about it.
     """
     with calling(project, env, json) as call:
-        from loadbook.project import Project
+        from loadbook.project import open_or_new
 
-        imported = Project.open_or_new(project, env).import_from(
+        imported = open_or_new(project, env).import_from(
             kind,
             origin,
             sources=source or (),

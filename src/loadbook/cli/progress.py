@@ -133,7 +133,7 @@ class Progress:
         if result.status != "succeeded":
             self._error_line(state, result.job, result.error or "")
             return
-        is_silent = result.is_task and result.counts == Counts()
+        is_silent = result.kind == "task" and result.counts == Counts()
         rows = "" if is_silent else words.rows(result.counts)
         self._job_line(state, result.job, f"{words.span(result.seconds):>6}  {rows}")
 

@@ -7,6 +7,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 
 from loadbook.control import unchanged
@@ -20,12 +21,12 @@ from loadbook.engine.connections import Connections
 from loadbook.engine.events import JobResult
 from loadbook.engine.glancing import Glancing
 from loadbook.engine.heartbeat import heartbeat
-from loadbook.engine.leftovers import Leftovers
 from loadbook.engine.outages import Outages
 from loadbook.engine.rounds import Entrant, Round
 from loadbook.engine.setting import Setting
 from loadbook.engine.slots import Slots
-from loadbook.engine.task_attempt import TaskAttempt
+from loadbook.engine.tasking.leftovers import Leftovers
+from loadbook.engine.tasking.supervisor import TaskAttempt
 from loadbook.errors import LeaseLost
 from loadbook.spec.jobs import Load
 from loadbook.spec.project import Specs
@@ -299,8 +300,8 @@ class Dispatcher:
 
     def _skip(self, job: Entrant, status: events.JobStatus, why: str | None) -> None:
         spec = job.spec
-        is_task = isinstance(spec, Task)
-        self._end(job, JobResult(spec.name, spec.stage, status, error=why, is_task=is_task))
+        result = JobResult(spec.name, spec.stage, status, error=why)
+        self._end(job, replace(result, kind="task") if isinstance(spec, Task) else result)
 
     def _end(self, job: Entrant, result: JobResult) -> None:
         self._round.pending.pop(job.spec.name, None)

@@ -20,8 +20,8 @@ class JobResult:
     seconds: float = 0.0
     error: str | None = None
     warnings: tuple[str, ...] = ()  # its notes of warning and drift
-    link: str | None = None  # to its remote run
-    is_task: bool = False
+    remote_link: str | None = None
+    kind: Literal["load", "task"] = "load"
 
     def to_json(self) -> dict[str, Any]:
         facts = asdict(self)

@@ -43,7 +43,7 @@ def local(
     def work(job: Load | Task, attempt: Attempt, supervisor: Any, cancel: Cancel) -> Outcome:
         if isinstance(job, Task):
             with IMPORTING:
-                from loadbook.engine.tasks import run_task
+                from loadbook.engine.tasking.running import run_task
 
             return run_task(job, attempt, connections, supervisor, cancel)
         from loadbook.engine.load import run_load
@@ -66,8 +66,10 @@ def local(
             if len(group) > 1:
                 with suppress(Exception):
                     source = connections.source(name)
-                    if hear := getattr(source, "expect", None):
-                        hear(group)
+                    from loadbook.model.source import Expectant  # Arrow is imported by now
+
+                    if isinstance(source, Expectant):
+                        source.expect(group)
 
     def glance(load: Load, project: str, environment: str, cancel: Cancel) -> Outcome | None:
         from loadbook.engine.load import unchanged

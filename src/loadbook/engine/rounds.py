@@ -64,8 +64,8 @@ class Round:
             seconds=ending.seconds,
             error=ending.error,
             warnings=tuple(attempt.warnings),
-            link=attempt.link,
-            is_task=isinstance(job.spec, Task),
+            remote_link=attempt.link,
+            kind="task" if isinstance(job.spec, Task) else "load",
         )
         return job, attempt, job.last_try
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from loadbook.control.remote import Leftover, RemoteRuns
 from loadbook.control.store import Control
 from loadbook.engine.connections import Connections
-from loadbook.engine.leftovers import Leftovers
 from loadbook.engine.pausing import checked_reason
+from loadbook.engine.tasking.leftovers import Leftovers
 from loadbook.errors import LoadbookError, suggest
 from loadbook.model.access import Secrets
 from loadbook.model.attempt import Unsupervised
@@ -36,7 +36,7 @@ class CancelledRemote:
     job: str
     run: int
     remote_run_id: str | None
-    link: str | None
+    remote_link: str | None
     status: str  # how it ended, or `running` if it could not be ended
     error: str | None
 

@@ -35,7 +35,7 @@ class Trouble:
     status: str  # failed, unknown, cancelled or blocked
     attempt: int | None
     error: str | None
-    link: str | None = None  # to its remote run
+    remote_link: str | None = None
 
 
 @dataclass(frozen=True)

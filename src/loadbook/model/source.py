@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from decimal import Decimal
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import pyarrow as pa
 
@@ -14,7 +14,6 @@ from loadbook.spec.jobs import Load
 
 Bound = datetime | date | int | Decimal | str | bytes
 
-# A column's rule, by which the engine knows to order its text as numbers.
 LONG_NUMBER = "arrives as text, since no decimal type holds every value that it allows"
 
 
@@ -28,6 +27,11 @@ class Column:
     source_type: str
     nullable: bool = True
     rule: str | None = None  # for `plan`, where values do not simply arrive as they are
+
+    @property
+    def is_long_number(self) -> bool:
+        """Its text is ordered as numbers are."""
+        return self.rule == LONG_NUMBER
 
 
 @dataclass(frozen=True)
@@ -100,3 +104,10 @@ class Source(Protocol):
     def read(self, piece: Any, cancel: Cancel) -> Iterator[Chunk]: ...
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class Expectant(Protocol):
+    """A Source that can describe many tables at once, if it hears of their loads beforehand."""
+
+    def expect(self, loads: Sequence[Load]) -> None: ...

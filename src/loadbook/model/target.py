@@ -133,14 +133,16 @@ class Table(Protocol):
 class Target(Protocol):
     """One per connection and process, used by many threads. It opens nothing until asked.
 
-    It raises PassingError where a retry may help, and LoadbookError for the rest. If it can tell
-    cheaply that a table's newest commit is a load's, `peek(table)` gives that commit's receipt."""
+    It raises PassingError where a retry may help, and LoadbookError for the rest."""
 
     @property
     def capabilities(self) -> Capabilities: ...
 
     def address(self, table: str) -> str:
         """Where the table really is, with no secret and no I/O: two spellings give one address."""
+
+    def peek(self, table: str) -> Receipt | None:
+        """The receipt, if it can be told cheaply that the table's newest commit is a load's."""
 
     def open(self, opening: Opening) -> AbstractContextManager[Table]:
         """On leaving the block, whatever was staged and is surely uncommitted is removed."""

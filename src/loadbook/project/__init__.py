@@ -33,16 +33,6 @@ class Project(Building, Running, Mending, Asking):
         return cls(found, env or os.environ.get("LOADBOOK_ENV") or None)
 
     @classmethod
-    def open_or_new(cls, folder: Folder | None = None, env: str | None = None) -> Self:
-        """As `open`; where there is no project, the folder in which an import will start one."""
-        named = folder or os.environ.get("LOADBOOK_PROJECT")
-        start = resolved(named or ".")
-        places = [start] if named else [start, *start.parents]
-        if start.is_file() or any(any(place.glob("loadbook.y*ml")) for place in places):
-            return cls.open(folder, env)
-        return cls(start, env or os.environ.get("LOADBOOK_ENV") or None)
-
-    @classmethod
     def init(
         cls,
         folder: Folder = ".",
@@ -54,3 +44,13 @@ class Project(Building, Running, Mending, Asking):
         `ask_password` is given a secret's name, if neither the URL nor that secret has one."""
         scaffold.write_project(resolved(folder), source, ask_password)
         return cls.open(folder)
+
+
+def open_or_new(folder: Folder | None, env: str | None) -> Project:
+    """As `Project.open`; where there is no project, the folder in which an import starts one."""
+    named = folder or os.environ.get("LOADBOOK_PROJECT")
+    start = resolved(named or ".")
+    places = [start] if named else [start, *start.parents]
+    if start.is_file() or any(any(place.glob("loadbook.y*ml")) for place in places):
+        return Project.open(folder, env)
+    return Project(start, env or os.environ.get("LOADBOOK_ENV") or None)

@@ -10,8 +10,8 @@ from loadbook.project.base import Located, Names, listed, log_notices
 if TYPE_CHECKING:
     from contextlib import AbstractContextManager
 
-    from loadbook.engine.adopt import Adoption
     from loadbook.engine.following.releasing import Released
+    from loadbook.engine.mending.adopt import Adoption
     from loadbook.engine.mending.desk import Desk, Mended, OnPlan
     from loadbook.engine.mending.maintain import Maintained
     from loadbook.engine.mending.rejects import Rejects
@@ -51,7 +51,7 @@ class Mending(Located):
         on_result: Callable[[Adoption], object] | None = None,
     ) -> list[Adoption]:
         """Take over tables that another tool wrote. Refusals are in the result."""
-        from loadbook.engine.adopt import AdoptRequest, adopt
+        from loadbook.engine.mending.adopt import AdoptRequest, adopt
 
         request = AdoptRequest(
             job, listed(select), listed(exclude), watermark, scan, dry_run, trigger
@@ -68,7 +68,7 @@ class Mending(Located):
         on_plan: OnPlan | None = None,
     ) -> Mended:
         """Forget a job's position and keep its data. A failure is in the result."""
-        from loadbook.engine.reset import reset
+        from loadbook.engine.mending.reset import reset
 
         with self._desk(dry_run, trigger, on_event, on_plan) as desk:
             return reset(desk, job)

@@ -40,7 +40,7 @@ def ended(
         return
     screen.line()
     total = sum((job.counts for job in fine), Counts())
-    has_rows = total != Counts() or not all(job.is_task for job in result.jobs)
+    has_rows = total != Counts() or not all(job.kind == "task" for job in result.jobs)
     others = words.tally(job.status for job in (*troubled, *paused))
     screen.paragraph(
         (f"Run {result.run} of {result.batch} " if named else f"Run {result.run} ", "bold"),
@@ -85,8 +85,8 @@ def were_due(call: Call, result: DueResult) -> None:
 
 
 def with_link(job: "JobResult | Trouble") -> str | None:
-    if job.link and job.link not in (job.error or ""):
-        return f"{job.error}\n{job.link}"
+    if job.remote_link and job.remote_link not in (job.error or ""):
+        return f"{job.error}\n{job.remote_link}"
     return job.error
 
 

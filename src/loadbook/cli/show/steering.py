@@ -23,7 +23,7 @@ def stopped(call: Call, result: "StopResult") -> None:
             words.state(run.status),
         )
         for remote in (one for one in result.remote_runs if one.run == run.run):
-            name = " ".join(filter(None, ["remote run", remote.remote_run_id, remote.link]))
+            name = " ".join(filter(None, ["remote run", remote.remote_run_id, remote.remote_link]))
             screen.line("  ", words.state(remote.status), f" {remote.job}: {name}")
             if remote.error and remote.status != "cancelled":
                 screen.paragraph(remote.error, indent=4)

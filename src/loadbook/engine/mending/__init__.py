@@ -1,1 +1,1 @@
-"""Put a loaded table right, and keep it so: backfill, rollback, rejects and maintain."""
+"""Change a table outside a run: adopt, reset, backfill, rollback, rejects and maintain."""

@@ -95,7 +95,7 @@ class Desk:
             job,
             self.specs.jobs[job].stage,
             "succeeded",
-            is_task=job in self.specs.tasks,
+            kind="task" if job in self.specs.tasks else "load",
             operation=operation,
             dry_run=self.request.dry_run,
             steps=tuple(steps),

@@ -1,1 +1,1 @@
-"""A task's own process: its entry point, and what its code may ask of loadbook."""
+"""Tasks: the run's side (running, supervisor, leftovers), and the side of their own process."""

@@ -158,8 +158,7 @@ class Chronicle:
                 from loadbook.model.target import Opening
 
                 target = self._connections.target(load.target)
-            peek = getattr(target, "peek", None)
-            if not (receipt := peek and peek(load.lands_in)):
+            if not (receipt := target.peek(load.lands_in)):
                 with tempfile.TemporaryDirectory() as scratch:
                     opening = Opening(load.lands_in, uuid.uuid4().hex, Path(scratch), Cancel())
                     with target.open(opening) as table:

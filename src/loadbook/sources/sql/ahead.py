@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
 from itertools import islice
+from typing import Protocol, runtime_checkable
 
 from loadbook.model.source import Description
 from loadbook.sources.sql.dialect import Dialect, Now, Session
@@ -18,12 +19,19 @@ _FRESH_SECONDS = 3.0
 _CLOCK_SECONDS = 0.5
 
 
+@runtime_checkable
+class DescribesSeveral(Protocol):
+    """A Dialect with one query for many tables."""
+
+    def several(self, session: Session, wanted: Sequence[Name]) -> dict[Name, Description]: ...
+
+
 class Ahead:
     """A description is given once, and only while fresh: as if its load had started just then."""
 
     def __init__(self, dialect: Dialect, pool: Pool) -> None:
         self._dialect = dialect
-        self._several = getattr(dialect, "several", None)
+        self._several = dialect.several if isinstance(dialect, DescribesSeveral) else None
         self._pool = pool
         self._lock = threading.Lock()
         self._coming: dict[str, Name] = {}  # by job

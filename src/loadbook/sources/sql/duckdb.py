@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from loadbook.compare.duckdb_lock import BUSY
 from loadbook.model.access import Access
-from loadbook.model.source import LONG_NUMBER, Bound, Column, Description
+from loadbook.model.source import Bound, Column, Description
 from loadbook.sources.sql import duckdb_types
 from loadbook.sources.sql.catalog import KeyPart, Listed, described
 from loadbook.sources.sql.dialect import Dialect, Fault, Now, Session
@@ -107,7 +107,7 @@ class Duckdb(Dialect):
             return f"from_hex('{value.hex()}')"
         if isinstance(value, str) and "\x00" in value:
             return f"decode(from_hex('{value.encode().hex()}'))"
-        if column.rule == LONG_NUMBER:  # unquoted, a number of over 38 digits would be a float
+        if column.is_long_number:  # unquoted, a number of over 38 digits would be a float
             return quoted_text(str(value))
         return super().literal(value, column)
 
@@ -131,7 +131,7 @@ class Duckdb(Dialect):
         return f"SELECT {self.select(value, column, True)} FROM {relation} WHERE {where}"
 
     def splits_as(self, column: Column) -> pa.DataType:
-        return DECIMAL if column.rule == LONG_NUMBER else column.type
+        return DECIMAL if column.is_long_number else column.type
 
     def own_split(self, session: Session, table: Description, readers: int) -> list[str] | None:
         return []  # readers take turns at the file, and DuckDB has threads of its own

@@ -54,6 +54,9 @@ class DuckdbTarget:
     def address(self, table: str) -> str:
         return f"{self._file.path.as_posix()}#{_folded(_parse(table))}"
 
+    def peek(self, table: str) -> None:
+        """To read the receipt costs as much as to open the table."""
+
     @contextmanager
     def open(self, opening: Opening) -> Iterator["DuckdbTable"]:
         try:

@@ -51,6 +51,9 @@ class PostgresTarget:
     def address(self, table: str) -> str:
         return f"postgres://{self._connection.place}/{_parse(table)}"
 
+    def peek(self, table: str) -> None:
+        """To read the receipt costs as much as to open the table."""
+
     @contextmanager
     def open(self, opening: Opening) -> Iterator["PostgresTable"]:
         table = PostgresTable(self._server, opening)

@@ -13,7 +13,7 @@ from loadbook.control.entries import Claim, Ending
 from loadbook.control.remote import Leftover
 from loadbook.engine.attempt import LiveAttempt, Services, fit
 from loadbook.engine.events import JobWaiting
-from loadbook.engine.leftovers import How, Leftovers, fitted, task_of
+from loadbook.engine.tasking.leftovers import How, Leftovers, fitted, task_of
 from loadbook.errors import Interrupted, LeaseLost, PassingError
 from loadbook.model.attempt import Outcome
 from loadbook.model.task import ActivityError, RemoteRun, TaskEnded
