@@ -63,10 +63,8 @@ def test_the_notebook_shows_progress_and_results_inside_a_running_event_loop(pro
     notebook = nbformat.read(EXAMPLES / "run.ipynb", 4)
     recipe = notebook.cells[1].source
     assert recipe in (ROOT / "docs" / "deploying.md").read_text()
-    notebook.cells[
-        0
-    ].source += f"\nfolder = {str(prod.folder)!r}\n"
-        "import asyncio\nprint(asyncio.get_running_loop().is_running())"
+    notebook.cells[0].source += f"\nfolder = {str(prod.folder)!r}\nimport asyncio"
+    notebook.cells[0].source += "\nprint(asyncio.get_running_loop().is_running())"
     mend = f"Project.open(folder, env).pause({MARKUP!r})\n"
     notebook.cells.append(nbformat.v4.new_code_cell(mend + recipe))
     kernel = Watcher(notebook, allow_errors=True, timeout=600, startup_timeout=300)

@@ -160,7 +160,7 @@ class _Tasks:
         return start, finish.as_teardown(setups=start, on_failure_fail_dagrun=True)
 
     def _task(self, job: JobOutline, task_id: str, group: Any) -> Any:
-        stated = {
+        stated: dict[str, Any] = {
             "owner": job.owner,
             "doc": job.description,
             "pool": self._pools and job.pool,

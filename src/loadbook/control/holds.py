@@ -48,4 +48,5 @@ def date_opened_by(database: Database, scope: Scope, batch: str, trigger: str) -
     runs = schema.runs
     its = scope.owns(runs) & (runs.c.batch == batch) & (runs.c.trigger == trigger)
     with database.glance() as db:
-        return db.scalar(select(runs.c.business_date).where(its).limit(1))
+        date: str | None = db.scalar(select(runs.c.business_date).where(its).limit(1))
+    return date
