@@ -22,7 +22,7 @@ COLUMNS = ("id", "balance", "version", "price", "note")
 _TRANSACTION = [
     "UPDATE accounts SET version = version + 1 WHERE id = 0",
     "INSERT INTO accounts SELECT :a, 0, 0, :amount * 0.01, CASE WHEN :a % 5 = 0"
-    " THEN repeat(md5(concat(:amount)), 100) END"
+    " THEN repeat(lpad(concat(:amount), 32, 'x'), 100) END"
     " WHERE NOT EXISTS (SELECT 1 FROM accounts WHERE id = :a)",
     "UPDATE accounts SET balance = balance + :amount, version = version + 1 WHERE id = :a",
     "UPDATE accounts SET balance = balance - :amount WHERE id = 0",
@@ -46,7 +46,7 @@ def create(database, rows):
 
 
 def _long(n):
-    return f"repeat(md5('{n}'), 100)"
+    return f"repeat(lpad('{n}', 32, 'x'), 100)"
 
 
 @contextmanager
@@ -68,9 +68,11 @@ def pgbench(database, rows, rate, seed):
         ) as process:
             try:
                 yield
+                has_ended = process.poll() is not None
             finally:
                 process.kill()
             said = process.stderr.read()
+    assert not has_ended, said
     assert "error" not in said, said
     while database.query(
         "SELECT 1 FROM pg_stat_activity"
