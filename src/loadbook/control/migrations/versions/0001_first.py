@@ -332,6 +332,8 @@ def upgrade() -> None:
         sa.Column("call", sa.String(length=32)),
         sa.Column("attempt", sa.String(length=32)),
         sa.Column("unfenced", sa.String(length=32)),
+        sa.Column("uses", sa.Unicode()),
+        sa.Column("also_uses", sa.Unicode()),
         sa.ForeignKeyConstraint(["call"], ["calls.id"], name="leases_call_exists"),
         sa.PrimaryKeyConstraint("address", name="leases_key"),
     )

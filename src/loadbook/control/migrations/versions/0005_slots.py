@@ -8,8 +8,6 @@ down_revision = "0004"
 
 
 def upgrade() -> None:
-    op.add_column("leases", sa.Column("uses", sa.Unicode()))
-    op.add_column("leases", sa.Column("also_uses", sa.Unicode()))
     op.create_table(
         "borrowed_slots",
         sa.Column("loan", sa.String(32), nullable=False),
