@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from loadbook.engine.verification.checking import Manner, verify_load
+from loadbook.engine.verification.checking import VerifyOptions, verify_load
 from loadbook.engine.verification.tracing import trace_load
 from tests.patterns.rig import Rig
 
@@ -10,14 +10,16 @@ BY_WATERMARK = {"pattern": "incremental_by_watermark", "keys": ["id"], "watermar
 
 
 class Checked(Rig):
-    def verify(self, **manner):
-        self.outcome, found = self.run(action=partial(verify_load, manner=Manner(**manner)), run=0)
+    def verify(self, **options):
+        self.outcome, found = self.run(
+            action=partial(verify_load, options=VerifyOptions(**options)), run=0
+        )
         assert self.outcome.counts.adds_up
         return found
 
-    def found(self, **manner):
+    def found(self, **options):
         """Missing, extra, changed, and how many of those a run will pick up."""
-        found = self.verify(**manner)
+        found = self.verify(**options)
         assert (found.status == "differs") == bool(found.differences or found.unloadable)
         return found.missing, found.extra, found.changed, found.pending
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from sqlalchemy import Connection, Row, bindparam, select
+from sqlalchemy import Connection, Row, bindparam, func, select
 
 from loadbook.control import calls, schema
 from loadbook.control.runs import Standing
@@ -68,6 +68,11 @@ class AlertFacts:
             if row.ended_at:
                 self._note_review(row)
         return ended
+
+    def last_ended(self, batch: str) -> str:
+        """When a run of it last ended: that tells one spell of refusals from the next."""
+        its = self._scope.owns(runs) & (runs.c.batch == batch)
+        return str(self._db.scalar(select(func.max(runs.c.ended_at)).where(its)) or "")
 
     def marks(self, of_runs: Collection[int]) -> dict[str, set[Mark]]:
         """By rule."""

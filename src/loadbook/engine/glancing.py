@@ -11,6 +11,7 @@ from functools import partial
 from loadbook.control.scope import Scope
 from loadbook.control.unchanged import Unchanged
 from loadbook.engine.executors import Executor
+from loadbook.engine.policy import may_glance
 from loadbook.engine.slots import Slots
 from loadbook.errors import LoadbookError, PassingError
 from loadbook.model.cancel import Cancel
@@ -39,7 +40,7 @@ class Glancing:
     ) -> Iterator[list[Unchanged]]:
         """In groups, as they are found."""
         if self._executor.glance:
-            self._waiting.extend(load for load in loads if load.table and load.watermark)
+            self._waiting.extend(filter(may_glance, loads))
         count = min(self._workers, len(self._waiting))
         with self._slots.share(self._waiting, count) as share:
             yield from self._find(count, share, stops)

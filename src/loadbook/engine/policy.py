@@ -6,7 +6,7 @@ from datetime import timedelta
 
 from loadbook.errors import LoadbookError, suggest
 from loadbook.spec import selection
-from loadbook.spec.jobs import Job
+from loadbook.spec.jobs import Job, Load
 from loadbook.spec.project import Batch, Specs
 from loadbook.spec.tasks import Task
 
@@ -135,3 +135,8 @@ def pause_before_retry(failures: int, chance: float) -> float:
     """Doubles each time. `chance`, from 0 to 1, spreads out jobs that failed together."""
     ceiling = min(FIRST_PAUSE_SECONDS * 2.0 ** min(failures - 1, 30), LONGEST_PAUSE_SECONDS)
     return ceiling * (1 + chance) / 2
+
+
+def may_glance(load: Load) -> bool:
+    """Whether a glance may find it unchanged. A digest would let masked values be guessed."""
+    return bool(load.table and load.watermark and not (load.mask or load.takes_changes))

@@ -1,11 +1,11 @@
 """The source protocol: describe a table, cut a read into slices, stream a slice as Arrow."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from decimal import Decimal
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
 import pyarrow as pa
 
@@ -13,6 +13,7 @@ from loadbook.model.cancel import Cancel
 from loadbook.spec.jobs import Load
 
 Bound = datetime | date | int | Decimal | str | bytes
+Item = TypeVar("Item")
 
 LONG_NUMBER = "arrives as text, since no decimal type holds every value that it allows"
 
@@ -111,3 +112,12 @@ class Expectant(Protocol):
     """A Source that can describe many tables at once, if it hears of their loads beforehand."""
 
     def expect(self, loads: Sequence[Load]) -> None: ...
+
+
+def streaming(chunks: Iterator[Item]) -> AbstractContextManager[Iterator[Item]]:
+    """Leaving the block early ends the source's query, if its iterator can be closed."""
+
+    def each() -> Generator[Item]:
+        yield from chunks
+
+    return closing(each())

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from loadbook.cli import words
 from loadbook.cli.call import Call
-from loadbook.cli.show.logs import logs
+from loadbook.cli.show.change_logs import logs
 from loadbook.cli.show.runs import troubles, with_link
 from loadbook.insight.status import JobStatus, RunStatus, Status
 

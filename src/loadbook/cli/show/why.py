@@ -6,7 +6,7 @@ from typing import Any
 from loadbook.cli import words
 from loadbook.cli.call import Call
 from loadbook.cli.screen import Screen, Styled, compose
-from loadbook.cli.show import logs
+from loadbook.cli.show import change_logs
 from loadbook.insight.log import LogEntry
 from loadbook.insight.why import SpecChange, Why
 from loadbook.model.drift import ColumnChange
@@ -25,7 +25,7 @@ def why(call: Call, found: Why) -> None:
     if description := found.spec["description"]:
         screen.paragraph((_brief(description), "dim"), indent=2)
     screen.line()
-    in_log = logs.of_load(call, found.job, found.change_log) if found.change_log else ()
+    in_log = change_logs.of_load(call, found.job, found.change_log) if found.change_log else ()
     for label, lines in (*_facts(found), *_standing(found), *in_log, *_changes(found)):
         _labelled(screen, label, lines)
     if found.trace:

@@ -13,13 +13,12 @@ from loadbook.alerts.wording import Author
 from loadbook.control import calls
 from loadbook.control.alert_facts import AlertFacts
 from loadbook.control.alert_queue import AlertQueue
-from loadbook.control.alert_refusals import last_ended
 from loadbook.control.backlogs import log_statuses
 from loadbook.control.freshness import late_jobs
 from loadbook.control.scope import Scope
 from loadbook.control.store import Control
 from loadbook.engine import policy
-from loadbook.engine.alerts.logs import news_of_logs
+from loadbook.engine.alerts.change_logs import news_of_logs
 from loadbook.engine.events import RunResult
 from loadbook.errors import LoadbookError
 from loadbook.model.alert import JobEnd, Message, RunEnd
@@ -64,7 +63,7 @@ def queue_news(
                 one
                 for one in refusals
                 if _watches(rule, specs, one.batch)
-                and memory.of_refusal(one.batch, last_ended(db, control.scope, one.batch))
+                and memory.of_refusal(one.batch, facts.last_ended(one.batch))
             ]:
                 queue.put(db, rule, author.of_refusals(unheard), None)
             after = memory.marks

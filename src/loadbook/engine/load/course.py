@@ -9,7 +9,7 @@ from loadbook.engine.load.fingerprint import fingerprint
 from loadbook.engine.load.watermarks import Cursor, Mark, type_of
 from loadbook.errors import LoadbookError
 from loadbook.model.receipt import Receipt, Watermark
-from loadbook.model.source import LONG_NUMBER, Bound, Description
+from loadbook.model.source import Bound, Description
 from loadbook.model.writes import Append, Decision, History, Upsert, Write
 from loadbook.patterns import decide
 from loadbook.shaping.columns import column_problems
@@ -155,8 +155,8 @@ def set_course(start: Start, table: Description) -> Course:
     if load.watermark:
         types = {column.name: column.type for column in table.columns}
         known = (types[name] for name in load.watermark if types[name] != pa.null())
-        rules = {column.rule for column in table.columns if column.name in load.watermark}
-        cursor = replace(start.cursor(next(known, pa.string())), long_number=rules == {LONG_NUMBER})
+        long = {column.is_long_number for column in table.columns if column.name in load.watermark}
+        cursor = replace(start.cursor(next(known, pa.string())), long_number=long == {True})
     if cursor and decision.by_watermark:
         if any(types[name] != pa.null() for name in load.watermark):
             cursor.check()

@@ -5,25 +5,24 @@ read should return, as the source sent them. If all are the same, nothing is sha
 the target's table is not opened. Any difference at all, and the load is made in full."""
 
 import hashlib
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import AbstractContextManager, closing
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 from decimal import Decimal
-from typing import Any, TypeVar
+from typing import Any, cast
 
 import pyarrow as pa
 
 from loadbook.engine.load.boundary import digest_of
 from loadbook.engine.load.ports import Ports
+from loadbook.engine.policy import may_glance
 from loadbook.model.attempt import Outcome
 from loadbook.model.cancel import Cancel
 from loadbook.model.counts import Counts
 from loadbook.model.receipt import Glance, Receipt
-from loadbook.model.source import Bound, Chunk, Description, Reading, Request, Source
+from loadbook.model.source import Bound, Chunk, Description, Reading, Request, Source, streaming
 from loadbook.spec.jobs import Job, Load
-
-Item = TypeVar("Item")
 
 # A table that did change is asked twice, which must cost little even with no index.
 SMALL_TABLE_ROWS = 100_000
@@ -39,24 +38,16 @@ _BOUNDS: dict[str, Any] = {
 }
 
 
-def may_glance(load: Load) -> bool:
-    """A digest of values that are to be masked would let them be guessed."""
-    return bool(load.table and load.watermark and not (load.mask or load.takes_changes))
-
-
 def unchanged(
     load: Load, ports: Ports, project: str, environment: str, cancel: Cancel
 ) -> Outcome | None:
     """The outcome of a load that would change nothing, or None if that is not sure."""
-    peek = getattr(ports.target, "peek", None)
-    if peek is None or not may_glance(load):
-        return None
-    receipt: Receipt | None = peek(load.lands_in)
+    receipt = ports.target.peek(load.lands_in) if may_glance(load) else None
     if receipt is None or receipt.glance is None or receipt.doubt:
         return None
     if (receipt.project, receipt.environment) != (project, environment):
         return None
-    source: Any = ports.source
+    source = cast(Source, ports.source)  # since the load names a table
     glance, table = receipt.glance, source.describe(load)
     if _facts(load, ports, table, receipt) != glance.facts or not is_small(table, receipt):
         return None
@@ -120,7 +111,7 @@ class Witness:
         """The source is its owner's to close."""
 
     def _remembering(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
-        with closing(closable(chunks)) as each:
+        with streaming(chunks) as each:
             for chunk in each:
                 self._bytes += chunk.rows.get_total_buffer_size()
                 if self._bytes > _MOST_BYTES or chunk.unreadable or any(chunk.nulled.values()):
@@ -154,11 +145,6 @@ def _read(
 
 def request_for(load: Load, columns: tuple[str, ...]) -> Request:
     return Request(columns, frozenset(name for name in columns if load.cast.get(name) == "string"))
-
-
-def closable(chunks: Iterator[Item]) -> Generator[Item]:
-    """Closing it ends the source's query, if the source has a way."""
-    yield from chunks
 
 
 def _facts(load: Load, ports: Ports, table: Description, receipt: Receipt) -> str:

@@ -1,7 +1,7 @@
 """Load one span of watermarks again: the usual load, with its position left where it is."""
 
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,7 +18,7 @@ from loadbook.model.cancel import Cancel
 from loadbook.model.counts import Counts
 from loadbook.model.feed import Delivery, Feed
 from loadbook.model.receipt import Backfilled, Receipt
-from loadbook.model.source import Chunk, Source
+from loadbook.model.source import Chunk, Source, streaming
 from loadbook.model.target import Change
 from loadbook.shaping.columns import columns_to_read
 
@@ -33,7 +33,7 @@ class _Within:
     span: Span
 
     def read(self, piece: Any, cancel: Cancel) -> Generator[Chunk]:
-        with closing(_each(self.source.read(piece, cancel))) as chunks:
+        with streaming(self.source.read(piece, cancel)) as chunks:
             yield from map(self._cut, chunks)
 
     def _cut(self, chunk: Chunk) -> Chunk:
@@ -44,10 +44,6 @@ class _Within:
             return locate([kept[at].as_py() for at in positions]) if locate else ()
 
         return Chunk(chunk.rows.filter(inside), chunk.nulled, located if locate else None)
-
-
-def _each(chunks: Iterator[Chunk]) -> Generator[Chunk]:
-    yield from chunks
 
 
 def check_may_reread(start: Start, course: Course | None = None) -> None:

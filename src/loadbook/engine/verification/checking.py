@@ -28,7 +28,7 @@ ONLY_CHANGES = (
 
 
 @dataclass(frozen=True)
-class Manner:
+class VerifyOptions:
     quick: bool = False
     repair: bool = False
 
@@ -39,12 +39,12 @@ def verify_load(
     ports: Ports,
     supervisor: Supervisor,
     cancel: Cancel,
-    manner: Manner,
+    options: VerifyOptions,
 ) -> tuple[Outcome, Verification]:
     found: list[Verification] = []
 
     def work(table: Table, opening: Opening, was_done: bool) -> Outcome:
-        result, counts = _check(Bench(load, ports, table, opening, supervisor), attempt, manner)
+        result, counts = _check(Bench(load, ports, table, opening, supervisor), attempt, options)
         found.append(result)
         watermark = table.receipt.watermark if table.receipt else None
         return Outcome(counts, watermark, watermark, committed=bool(result.mended))
@@ -87,12 +87,12 @@ def compare(sides: Sides, *, repair: bool = False) -> tuple[Verification, Mendin
     return replace(result, status="differs" if differs else "equal", notes=notes), mending
 
 
-def _check(bench: Bench, attempt: Attempt, manner: Manner) -> tuple[Verification, Counts]:
+def _check(bench: Bench, attempt: Attempt, options: VerifyOptions) -> tuple[Verification, Counts]:
     if bench.load.change_table:
         return Verification(bench.load.name, "skipped", notes=(ONLY_CHANGES,)), Counts()
     focus, notes, quick = Focus(), [], False
     whole_bench = bench
-    if manner.quick:
+    if options.quick:
         try:
             short = shortlist(bench)
             bench, focus, notes, quick = short.bench, short.focus, [short.note], True
@@ -103,9 +103,9 @@ def _check(bench: Bench, attempt: Attempt, manner: Manner) -> tuple[Verification
         nothing = "The source has no rows and no columns now, so nothing was compared."
         return Verification(bench.load.name, "skipped", notes=(nothing,)), Counts()
     sides.focus = focus
-    result, mending = compare(sides, repair=manner.repair and not bench.load.follows_log)
+    result, mending = compare(sides, repair=options.repair and not bench.load.follows_log)
     counts = with_the_rest(sides, Counts())
-    if bench.load.follows_log and result.differences and manner.repair:
+    if bench.load.follows_log and result.differences and options.repair:
         counts = _merge_a_snapshot(whole_bench, attempt)
         result = replace(result, mended=result.differences, repaired=not result.unloadable)
     elif bench.load.follows_log and result.differences:
@@ -117,7 +117,7 @@ def _check(bench: Bench, attempt: Attempt, manner: Manner) -> tuple[Verification
         counts = commit_repair(sides, mending, attempt.id)
         whole = mending.differences == result.differences and not result.unloadable
         result = replace(result, mended=mending.differences, repaired=whole)
-    if manner.repair and (left := result.differences - result.mended):
+    if options.repair and (left := result.differences - result.mended):
         notes.append(f"{mending.left}: {left:,}.")
     return replace(result, quick=quick, notes=(*notes, *result.notes)), counts
 

@@ -14,7 +14,7 @@ from loadbook.engine.load import Ports
 from loadbook.engine.operations import outside_a_run
 from loadbook.engine.setting import Setting, Teller
 from loadbook.engine.stopping import StopRequests
-from loadbook.engine.verification.checking import Manner, verify_load
+from loadbook.engine.verification.checking import VerifyOptions, verify_load
 from loadbook.errors import LoadbookError
 from loadbook.model.attempt import Attempt, Outcome, Supervisor
 from loadbook.model.cancel import Cancel
@@ -53,7 +53,7 @@ def verify(
         catalog = catalog_to_run(here, control, tell)
         specs = catalog.specs
         loads = _chosen(specs, request)
-        checks = _Checks(control, Manner(request.quick, request.repair))
+        checks = _Checks(control, VerifyOptions(request.quick, request.repair))
 
         def hear(event: events.Event) -> None:
             if isinstance(event, events.JobEnded):
@@ -78,7 +78,7 @@ def verify_batch(
     """The loads that fail their check, and whether it was stopped. A source goes on changing
     after a load, so only a difference that no run would set right is a failure."""
     loads = [specs.loads[name] for name in sorted(jobs) if name in specs.loads]
-    checks = _Checks(setting.control, Manner(how == "quick", how == "repair"), strict=True)
+    checks = _Checks(setting.control, VerifyOptions(how == "quick", how == "repair"), strict=True)
     setting.tell(events.StageStarted("verify", tuple(load.name for load in loads)))
     ended, stopped = checks.run(setting, call, specs, loads, min(workers, WORKERS))
     return [one for one in ended if one.status == "failed"], stopped is not None
@@ -97,7 +97,7 @@ def _chosen(specs: Specs, request: VerifyRequest) -> list[Load]:
 @dataclass
 class _Checks:
     control: Control
-    manner: Manner
+    options: VerifyOptions
     strict: bool = False  # a lasting difference fails the attempt
     found: dict[str, Verification] = field(default_factory=dict)
 
@@ -106,7 +106,7 @@ class _Checks:
     ) -> tuple[list[JobResult], str | None]:
         setting = replace(setting, executor=None, operation=self._work)
         with dispatching(setting, call, specs, workers) as dispatcher:
-            ended = dispatcher.run(loads, "repair" if self.manner.repair else "verify")
+            ended = dispatcher.run(loads, "repair" if self.options.repair else "verify")
         return ended, dispatcher.stop_reason
 
     def result(self, ended: JobResult) -> Verification:
@@ -118,7 +118,7 @@ class _Checks:
     def _work(
         self, load: Load, attempt: Attempt, ports: Ports, supervisor: Supervisor, cancel: Cancel
     ) -> Outcome:
-        outcome, found = verify_load(load, attempt, ports, supervisor, cancel, self.manner)
+        outcome, found = verify_load(load, attempt, ports, supervisor, cancel, self.options)
         found = replace(found, notes=tuple(map(ports.secrets.redact, found.notes)))
         self.found[load.name] = found
         with self.control.database.write() as db:
@@ -128,7 +128,7 @@ class _Checks:
         for line in found.notes:
             supervisor.note("info", line)
         lasting, cure = found.lasting, ", and add --repair to mend them"
-        if self.manner.repair:  # without a watermark, what it leaves is the next run's
+        if self.options.repair:  # without a watermark, what it leaves is the next run's
             left = found.differences - found.mended if load.watermark else 0
             lasting, cure = found.unloadable + left, ""
         if self.strict and lasting:

@@ -1,7 +1,6 @@
 """Bring a table up to date from its source's change log or, failing that, from a snapshot."""
 
 import json
-from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,7 +9,6 @@ from loadbook.engine.load.changes.applying import Applying
 from loadbook.engine.load.changes.spooling import Stale, spooling
 from loadbook.engine.load.course import Course, Start, set_course
 from loadbook.engine.load.expectations import check_size
-from loadbook.engine.load.glance import closable
 from loadbook.engine.load.intake import TableIntake, intake_for
 from loadbook.engine.load.loading import Loading
 from loadbook.engine.load.ports import Ports
@@ -21,7 +19,7 @@ from loadbook.model.changes import Emptied, Following, Gap, Tail
 from loadbook.model.counts import Counts
 from loadbook.model.feed import Delivery
 from loadbook.model.receipt import Position, Receipt
-from loadbook.model.source import Reading
+from loadbook.model.source import Reading, streaming
 from loadbook.model.target import Change, Opening, Table
 from loadbook.model.writes import History
 from loadbook.spec.jobs import Load
@@ -155,7 +153,7 @@ class _Tailing(Applying):
         scratch = self.opening.scratch
         with (
             spooling(self.shaper, self.supervisor, self.series, self._stale, scratch) as spooler,
-            closing(closable(tail.changes)) as each,
+            streaming(tail.changes) as each,
         ):
             for changes in each:
                 self.opening.cancel.check()

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from datetime import timedelta
 
-from loadbook.alerts.logs import LogAuthor
+from loadbook.alerts.change_logs import LogAuthor
 from loadbook.alerts.wording import Author
 from loadbook.control.backlogs import KEEPS_A_SLOT, LogStatus
 from loadbook.model.alert import Mark, Message
