@@ -67,6 +67,6 @@ __all__ = [
     "runs",
 ]
 
-REVISION = "0006"
+REVISION = "0001"
 REVISION_TABLE = "schema_revision"
 POSTGRES_SCHEMA = "loadbook"

@@ -1,0 +1,1 @@
+"""The tables as revision 0001 makes them. A later change is a new revision, not an edit here."""

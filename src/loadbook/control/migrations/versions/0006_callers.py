@@ -1,8 +1,0 @@
-"""Who made a call."""
-
-revision = "0006"
-down_revision = "0005"
-
-
-def upgrade() -> None:
-    pass
