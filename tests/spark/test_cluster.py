@@ -230,6 +230,21 @@ def test_a_spark_connect_session_loads_too(rig, session):
     assert rig.rows("far", "masked") == rig.rows("dev", "masked")
 
 
+def test_a_failed_load_goes_on_from_its_kept_slices(rig, session):
+    cut = {"partition": {"column": "id", "count": 16}, "cast": {"code": "int"}}
+    rig.write({"one": {"table": "items", "pattern": "full_reload", **cut}})
+    rig.source.execute(f"UPDATE items SET code = 'x' WHERE id = {ROWS}")
+    assert rig.run()["one"].status == "failed"
+    kept = rig.files("one")
+    rig.source.execute(f"UPDATE items SET code = '0' WHERE id IN (1, {ROWS})")
+    assert rig.run()["one"].counts.inserted == ROWS
+    assert rig.said("each proved unchanged. Kept but read again: 1 changed")
+    assert len(rig.files("one")) == 16
+    assert len(rig.files("one") & kept) == len(kept) - 1 > 8
+    rig.run("dev")
+    assert rig.rows("far", "one") == rig.rows("dev", "one")
+
+
 def test_no_secret_is_in_anything_that_spark_keeps(rig, spark, session):
     """Last, so that it searches what the other tests left too."""
     rig.write({"masked": PATTERNS["reloaded"]})

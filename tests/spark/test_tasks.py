@@ -7,6 +7,7 @@ import pytest
 from loadbook.engine.spark import errands
 from loadbook.engine.spark.cluster import Cluster
 from loadbook.engine.spark.parcels import Depot
+from loadbook.errors import PassingError
 from tests.spark.rig import CHANGES, CUT, ROWS
 
 MERGE = {"table": "items", "pattern": "snapshot_merge", "keys": ["id"]}
@@ -95,3 +96,34 @@ def test_a_fault_of_our_own_comes_back_as_text_without_secrets(rig, run_tasks, m
     assert "on the Spark executor on" in error
     assert "***" in error
     assert rig.bucket.secret_key not in error
+
+
+def test_a_retry_sends_only_the_slices_that_are_missing(rig, run_tasks):
+    ran = []
+
+    def lose_the_last(task):
+        ran.append(answer := task(0))
+        if len(ran) == 1 + 16:  # after the check
+            raise PassingError("Spark lost it.")
+        return answer
+
+    run_tasks(lose_the_last)
+    load = MERGE | {"pattern": "incremental_by_watermark", "watermark": "at"}
+    load["partition"] = {"column": "id", "count": 16}
+    rig.write({"big": load}, source={"max_parallel": 1})
+    assert rig.run()["big"].error == "Spark lost it."
+    assert rig.run()["big"].counts == rig.run("dev")["big"].counts
+    assert len(ran) == (1 + 16) + (1 + 1)
+    assert rig.rows("far", "big") == rig.rows("dev", "big")
+    assert rig.strays("big") == set()
+
+
+def test_mysql_is_read_by_tasks_too(rig, run_tasks, mariadb):
+    mariadb.execute("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1), (2), (3), (4)")
+    run_tasks(lambda task: task(0))
+    rig.source = mariadb
+    rig.write({"one": {"table": "t", **CUT}})
+    assert rig.run()["one"].counts.inserted == 4
+    assert rig.said("Spark is to read 2 slices")
+    rig.run("dev")
+    assert rig.rows("far", "one") == rig.rows("dev", "one")

@@ -4,7 +4,7 @@ import re
 import uuid
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -24,6 +24,7 @@ from loadbook.model.counts import Counts
 from loadbook.model.feed import Feed
 from loadbook.model.rows import true_count
 from loadbook.model.source import Bound, Chunk, Source
+from loadbook.model.spread import Crew
 from loadbook.model.target import REASON, Opening, Staging, Table
 from loadbook.shaping.shape import Shaped, Shaper
 
@@ -152,9 +153,8 @@ def readers_for(
 ) -> Iterator[Readers]:
     source, described = intake.source, work.shaper.table
     opening: Opening | None = getattr(intake, "opening", None)  # a feed is always read here
-    if opening is None or opening.spread is None or not isinstance(source, Witness):
-        placing = nullcontext(None)
-    else:
+    placing: AbstractContextManager[Crew | None] = nullcontext()
+    if opening and opening.spread and isinstance(source, Witness):
         staging = partial(table.staging, work.shaper.layout.schema)
         placing = opening.spread.reading(slices, described.estimated_rows, staging, opening)
     with placing as crew:

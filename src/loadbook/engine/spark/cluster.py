@@ -7,7 +7,6 @@ import time
 import uuid
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -20,7 +19,8 @@ from loadbook.spec.values import format_duration
 Result = TypeVar("Result")
 
 _LOOK_SECONDS = 0.25
-_CANCEL_TRIES = 40
+_ENDING_SECONDS = 10  # a server that has gone away would keep a cancel or a stop waiting
+_START_SECONDS = 120  # at least, however short `wait` is
 
 
 class Cluster:
@@ -31,6 +31,7 @@ class Cluster:
         self._log = folder / ".loadbook" / "spark.log"
         self._lock = threading.Lock()
         self._starting: Future[Any] | None = None
+        self._deadline = 0.0  # for that start
         self._refusal: str | None = None  # so that each further load does not sit out `wait`
         self._lent = sessions.active_session()
         if self._lent is None or sessions.OWN.is_ours(self._lent):
@@ -44,9 +45,7 @@ class Cluster:
 
     def __exit__(self, *_: object) -> None:
         if self._starting:
-            self._starting.add_done_callback(
-                lambda started: started.exception() or sessions.OWN.give_back()
-            )
+            self._starting.add_done_callback(_give_back)
 
     def name(self, cancel: Cancel) -> str:
         session = self._session(cancel)
@@ -68,12 +67,8 @@ class Cluster:
         except Exception as error:
             raise faults.of_job(error) from None
         finally:
-            for _ in range(_CANCEL_TRIES):  # Spark ignores a cancel that overtakes its job
-                if job.done():
-                    break
-                with suppress(Exception):
-                    _cancel(session, tag)
-                wait([job], _LOOK_SECONDS)
+            if not job.done():
+                wait([_apart(lambda: _cancel(session, tag, job))], _ENDING_SECONDS)
 
     def _watch(self, session: Any, job: Future[list[bytes]], cancel: Cancel) -> None:
         served_at = time.monotonic()
@@ -99,7 +94,9 @@ class Cluster:
                 self._starting = None
             if self._starting is None:
                 self._starting = _apart(lambda: sessions.OWN.take(self.spec, self._log))
-                self._deadline = time.monotonic() + max(self.spec.wait.total_seconds(), 120)
+                self._deadline = time.monotonic() + max(
+                    self.spec.wait.total_seconds(), _START_SECONDS
+                )
             starting = self._starting
         while not wait([starting], _LOOK_SECONDS).done:
             cancel.check()
@@ -114,6 +111,11 @@ class Cluster:
             raise
         except Exception as error:
             raise faults.of_start(error, self._log) from None
+
+
+def _give_back(started: Future[Any]) -> None:
+    if not started.exception():
+        wait([_apart(sessions.OWN.give_back)], _ENDING_SECONDS)
 
 
 def _is_alive(started: Future[Any]) -> bool:
@@ -158,11 +160,13 @@ def _collect(
     return [bytes(answer[0]) for answer in answers]
 
 
-def _cancel(session: Any, tag: str) -> None:
-    if sessions.is_connect(session):
-        session.interruptTag(tag)
-    else:
-        session.sparkContext.cancelJobGroup(tag)
+def _cancel(session: Any, tag: str, job: Future[list[bytes]]) -> None:
+    while not job.done():  # Spark ignores a cancel that overtakes its job
+        if sessions.is_connect(session):
+            session.interruptTag(tag)
+        else:
+            session.sparkContext.cancelJobGroup(tag)
+        wait([job], _LOOK_SECONDS)
 
 
 def _has_executors(session: Any) -> bool:

@@ -53,6 +53,8 @@ def _text(error: Exception) -> str:
 
 
 def _cause(text: str) -> str:
+    if of_grpc := re.search(r'RpcError.*?details = "(.*?)"\n', text, re.DOTALL):
+        text = of_grpc[1]
     text = re.sub(r"^An error occurred while calling \S+\n: ", "", re.split(_FRAMES, text)[0])
     text = re.sub(r"\b(?:[a-z]\w*\.){2,}\w+(?:Exception|Error): ", "", text)
     return " ".join(text.split())[:_LONGEST_CAUSE].rstrip(".")

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, cast
 
 from pydantic import BaseModel
 
@@ -64,9 +64,9 @@ class SparkSpread:
         secrets = self._secrets_for(self._source, self._target, mask_key)
         width = min(self.readers, slices)
         with self._crew("read", f"{slices:,} slices", secrets, staging(), opening, width) as crew:
-            check = partial(_check_source, self._mission.connections.source(load.source), load)
+            source = cast(Source, self._mission.connections.source(load.source))
             with self._supervisor.spare_readers(min(width, _MOST_CHECKS) - 1) as spare:
-                crew.send(check, spare + 1, opening.cancel)
+                crew.send(partial(_check_source, source, load), spare + 1, opening.cancel)
             yield crew
 
     @contextmanager

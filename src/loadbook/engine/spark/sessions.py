@@ -15,6 +15,7 @@ from loadbook.importing import IMPORTING, allow_pandas
 from loadbook.spec.spark import Spark
 
 _CONNECT_SECONDS = 5
+_CONNECT_TRIES = 5
 _CONNECT_PORT = 15002
 _DEFAULTS = {
     "spark.app.name": "loadbook",
@@ -112,13 +113,7 @@ def _start(spec: Spark, log: Path) -> Any:
         from pyspark.sql import SparkSession
 
     if url := _connect_url(spec.master):
-        try:
-            return SparkSession.builder.remote(url).config(map=dict(spec.conf)).create()
-        except ImportError as error:
-            raise LoadbookError(
-                f"Spark Connect needs more packages ({error}). Install them with: "
-                'pip install "pyspark[connect]"'
-            ) from None
+        return _connect(SparkSession.builder.remote(url), spec.conf)
     properties = {} if _is_submitted() else dict(_DEFAULTS)
     if master := spec.master or (None if _is_submitted() else "local[*,2]"):
         properties |= _ON_THIS_MACHINE if master.startswith("local") else {}
@@ -141,6 +136,24 @@ def _start(spec: Spark, log: Path) -> Any:
         or sys.executable
     )
     return SparkSession(context)
+
+
+def _connect(builder: Any, conf: dict[str, str]) -> Any:
+    try:
+        from pyspark.sql.connect.client.retries import DefaultPolicy
+
+        session = builder.create()
+    except ImportError as error:
+        raise LoadbookError(
+            f"Spark Connect needs more packages ({error}). Install them with: "
+            'pip install "pyspark[connect]"'
+        ) from None
+    # By default, the client tries for ten minutes.
+    session.client.set_retry_policies([DefaultPolicy(max_retries=_CONNECT_TRIES)])
+    _ = session.version  # its first request
+    for name, value in conf.items():
+        session.conf.set(name, value)
+    return session
 
 
 def _knock(master: str) -> None:

@@ -4,7 +4,8 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
+from itertools import groupby
 from pathlib import Path
 
 import pyarrow as pa
@@ -53,14 +54,23 @@ class Edits:
     @property
     def files(self) -> set[int]:
         """The numbers of those that hold an ended row."""
-        shelves = (number for _, each in self._shelved for number in each.numbers)
-        return {number >> (ROW_BITS - _SHELF_BITS) for number in shelves}
+        return set().union(*self._shelves_by_file)
+
+    @cached_property
+    def _shelves_by_file(self) -> list[dict[int, list[int]]]:
+        def file_of(shelf: int) -> int:
+            return shelf >> (ROW_BITS - _SHELF_BITS)
+
+        return [
+            {file: list(numbers) for file, numbers in groupby(shelves.numbers, file_of)}
+            for _, shelves in self._shelved
+        ]
 
     def of_file(self, number: int, folder: Path) -> list[Ends]:
         """One held file's share of the ends, written to files of its own."""
         shares = []
-        for end, shelves in self._shelved:
-            if ours := [n for n in shelves.numbers if n >> (ROW_BITS - _SHELF_BITS) == number]:
+        for (end, shelves), by_file in zip(self._shelved, self._shelves_by_file, strict=True):
+            if ours := by_file.get(number):
                 path = folder / f"ends-{uuid.uuid4().hex}.parquet"
                 with needing_room(folder), pq.ParquetWriter(path, shelves.schema) as writer:
                     for batch in (batch for shelf in ours for batch in shelves.take(shelf)):
