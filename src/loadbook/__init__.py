@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from loadbook.engine.planning.workspace import Validation
     from loadbook.engine.stop import StopResult
     from loadbook.engine.tasking.context import RunningTask, current_task
-    from loadbook.engine.telemetry.lake import Copied
+    from loadbook.engine.telemetry.lake import CopiedTable
     from loadbook.errors import LoadbookError
     from loadbook.importers.moving import Imported
     from loadbook.insight.history import CatalogVersion
@@ -48,7 +48,7 @@ __all__ = [
     "Cancel",
     "CatalogEdited",
     "CatalogVersion",
-    "Copied",
+    "CopiedTable",
     "Discovery",
     "DueResult",
     "Imported",
@@ -99,7 +99,7 @@ _HOMES = {
     "engine.planning.workspace": ("Validation",),
     "engine.stop": ("StopResult",),
     "engine.tasking.context": ("RunningTask", "current_task"),
-    "engine.telemetry.lake": ("Copied",),
+    "engine.telemetry.lake": ("CopiedTable",),
     "errors": ("LoadbookError",),
     "importers.moving": ("Imported",),
     "insight.history": ("CatalogVersion",),

@@ -22,10 +22,10 @@ from loadbook.control.calls import HELD, describe
 from loadbook.control.runs import BatchBusy
 from loadbook.control.store import Control
 from loadbook.engine import events, policy
-from loadbook.engine.alerting import after_call
+from loadbook.engine.alerts.after_call import after_call
 from loadbook.engine.dates import business_date
 from loadbook.engine.events import JobResult, RunResult
-from loadbook.engine.parts import Part
+from loadbook.engine.orchestrated import Part
 from loadbook.engine.planning.publish import ProjectEvent, catalog_to_run
 from loadbook.engine.planning.workspace import Workspace
 from loadbook.engine.run import RunRequest, run_in

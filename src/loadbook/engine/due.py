@@ -12,7 +12,7 @@ from loadbook.control.catalog import Published
 from loadbook.control.runs import BatchBusy
 from loadbook.control.store import Control
 from loadbook.engine import events, policy
-from loadbook.engine.alerting import after_call
+from loadbook.engine.alerts.after_call import after_call
 from loadbook.engine.dates import business_date
 from loadbook.engine.events import DueResult, InBatch, RunResult, Skipped
 from loadbook.engine.executors import Executor

@@ -15,13 +15,13 @@ from loadbook.control.ledger import Ledger
 from loadbook.control.runs import BatchBusy, Run
 from loadbook.control.store import Control
 from loadbook.engine import events, policy
-from loadbook.engine.alerting import after_call
+from loadbook.engine.alerts.after_call import after_call
 from loadbook.engine.attempt import fit
 from loadbook.engine.dates import business_date
 from loadbook.engine.dispatch import dispatching, patience
 from loadbook.engine.events import JobResult, RunResult, RunStatus, StageResult
 from loadbook.engine.executors import Executor
-from loadbook.engine.parts import Part, blocked_jobs
+from loadbook.engine.orchestrated import Part, blocked_jobs
 from loadbook.engine.setting import Setting, Teller
 from loadbook.engine.stages import Stages
 from loadbook.engine.stopping import StopRequests

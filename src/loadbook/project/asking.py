@@ -9,7 +9,7 @@ from loadbook.project.base import Located, Names, listed
 
 if TYPE_CHECKING:
     from loadbook.control.interventions import Intervention
-    from loadbook.engine.telemetry.lake import Copied
+    from loadbook.engine.telemetry.lake import CopiedTable
     from loadbook.insight.history import CatalogVersion
     from loadbook.insight.log import LogEntry
     from loadbook.insight.reports import Report
@@ -75,7 +75,7 @@ class Asking(Located):
                 return empty_reports(listed(names))
             return reports(control, listed(names), listed(select), listed(exclude), since, until)
 
-    def publish_history(self, lake: str, *, prefix: str = "loadbook_") -> list[Copied]:
+    def publish_history(self, lake: str, *, prefix: str = "loadbook_") -> list[CopiedTable]:
         """Bring the Delta tables of jobs, runs and attempts up to date."""
         from loadbook.engine.telemetry.lake import publish_history
 

@@ -13,7 +13,7 @@ from loadbook.cli.screen import Styled
 from loadbook.insight.reports import Report
 
 if TYPE_CHECKING:
-    from loadbook.engine.telemetry.lake import Copied
+    from loadbook.engine.telemetry.lake import CopiedTable
 
 _ERROR_WIDTH = 60
 _COLOURS = {"late": "bold red", "on_time": "green", "high": "yellow", "low": "yellow"}
@@ -52,7 +52,7 @@ def reports(call: Call, found: Sequence[Report], limit: int) -> None:
         screen.line((cause, "dim"))
 
 
-def published(call: Call, copied: Sequence["Copied"]) -> None:
+def published(call: Call, copied: Sequence["CopiedTable"]) -> None:
     for one in copied:
         news = f"{words.count(one.rows, 'row')} written" if one.rows else "up to date"
         call.screen.line((one.table, "bold"), f": {news}")

@@ -27,12 +27,12 @@ _INSTANT = pa.timestamp("us", "UTC")  # Fabric hides timestamps that have no zon
 
 
 @dataclass(frozen=True)
-class Copied:
+class CopiedTable:
     table: str
     rows: int  # added, changed or removed
 
 
-def publish_history(here: Workspace, connection: str, prefix: str) -> list[Copied]:
+def publish_history(here: Workspace, connection: str, prefix: str) -> list[CopiedTable]:
     with here.control_if_any() as control:
         if not (control and (published := control.catalog.current())):
             raise LoadbookError("Nothing has run yet, so there is no history to publish.")
@@ -75,7 +75,7 @@ class _Copy:
         self._ours = " AND ".join(f"{k} = {_quoted(v)}" for k, v in control.scope.values.items())
         self._table = self._open()
 
-    def mirror(self, key: str) -> Copied:
+    def mirror(self, key: str) -> CopiedTable:
         """Rows that the control database no longer has are removed."""
         now, held = self._read(self._query), self._held()
         names = {row[key] for row in now}
@@ -86,7 +86,7 @@ class _Copy:
             self._merge(gone, (key,)).when_matched_delete().execute()
         return self._done(len(changed) + len(gone))
 
-    def gather(self, *keys: str) -> Copied:
+    def gather(self, *keys: str) -> CopiedTable:
         held = self._held()
         changed = _unlike(self._read(self._query), held)
         known = {tuple(row[key] for key in keys) for row in held}
@@ -94,7 +94,7 @@ class _Copy:
         self._write(changed, keys, is_new=is_new)
         return self._done(len(changed))
 
-    def follow(self) -> Copied:
+    def follow(self) -> CopiedTable:
         """For attempts, which are too many to compare: the unsettled ones, then the new ones."""
         unsettled = self._held("id, status, ended_at", f"AND status <> '{_SETTLED}'")
         was = {row["id"]: (row["status"], row["ended_at"]) for row in unsettled}
@@ -177,13 +177,13 @@ class _Copy:
             commit_properties=_NO_RETRIES,
         )
 
-    def _done(self, rows: int) -> Copied:
+    def _done(self, rows: int) -> CopiedTable:
         if rows and self._table is not None:
             if len(self._table.file_uris()) > MOST_FILES:
                 self._table.optimize.compact()
             if self._table.version() % MOST_FILES == MOST_FILES - 1:
                 self._table.vacuum(dry_run=False)
-        return Copied(self._name, rows)
+        return CopiedTable(self._name, rows)
 
 
 def _arrow_type(column: Column[Any]) -> pa.DataType:
