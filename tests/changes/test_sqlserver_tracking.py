@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from loadbook.errors import LoadbookError
+from loadbook.errors import LoadbookError, PassingError
 from loadbook.model.changes import Emptied, Gap
 from loadbook.sources.sql.sqlserver import SqlServer
 from tests.changes.logged import Logged
@@ -94,3 +94,19 @@ def test_inspect_prints_the_sql_and_a_snapshot_refuses_without_it(db):
     ]
     with pytest.raises(LoadbookError, match="ENABLE CHANGE_TRACKING"):
         db.follow("t", KEYS)
+
+
+@pytest.mark.parametrize("step", ["catch_up", "snapshot"])
+def test_a_column_added_just_after_the_table_was_described_is_not_passed(db, monkeypatch, step):
+    copy = db.follow("t", KEYS)
+    described = db.source.describe(copy.load)
+    db.execute("ALTER TABLE t ADD w int; UPDATE t SET w = 5")
+    monkeypatch.setattr(db.source, "describe", lambda _: described)
+    with pytest.raises(PassingError, match="altered during the load"):
+        getattr(copy, step)()
+
+
+def test_a_column_masked_as_null_is_emptied_before_it_is_kept(db):
+    copy = db.follow("t", KEYS, mask={"v": "null"})
+    db.execute("INSERT INTO t VALUES (3, 'a', 'hidden')")
+    assert (copy.catch_up(), copy.values("v")[3]) == (1, None)

@@ -14,6 +14,7 @@ T, U = ("d", "t"), ("o", "u")
         ("alter table t add index (a, b), drop key k, algorithm=inplace, lock=none", []),
         ("ALTER TABLE t ALTER COLUMN a SET DEFAULT 3, AUTO_INCREMENT = 9", []),
         ("ALTER TABLE t ADD CONSTRAINT f FOREIGN KEY (a) REFERENCES u (a)", []),
+        ("ALTER TABLE t REORGANIZE PARTITION p INTO (PARTITION q VALUES LESS THAN (9))", []),
         ("CREATE TABLE IF NOT EXISTS t (id int)", []),
         ("CREATE TABLE n LIKE t", [("d", "n")]),
         ("DROP /*!40005 TEMPORARY */ TABLE IF EXISTS t", []),
@@ -49,3 +50,10 @@ def test_other_statements():
     assert effect_of("GRANT ALL ON t TO u", "d") == Effect()
     for sql in ("SELECT `d`.`f`()", "WITH x AS (SELECT 1) DELETE FROM t", "/*!50000 DELETE */"):
         assert effect_of(sql, "d").writes
+
+
+def test_only_a_write_to_one_table_of_the_servers_own_database_is_exempt():
+    for sql in ("UPDATE beat SET at = 1", "DELETE FROM beat", "ANALYZE LOCAL TABLE d.t"):
+        assert not effect_of(sql, "mysql").writes
+    for sql in ("DELETE a FROM d.t a", "UPDATE beat, d.t SET v = 1", "ANALYZE DELETE FROM d.t"):
+        assert effect_of(sql, "mysql").writes

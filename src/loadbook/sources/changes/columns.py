@@ -1,9 +1,27 @@
-"""Tell from a table's columns that it changed in a way that no log of rows carries."""
+"""A followed table's columns: which are needed, and which changes to them no log carries."""
 
 import zlib
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Mapping
 
+from loadbook.errors import PassingError
 from loadbook.model.changes import Gap
+from loadbook.model.source import Description
+from loadbook.spec.jobs import Load
+
+
+def needs_value(load: Load, name: str) -> bool:
+    """If not, the load does the same with a null in its place."""
+    if name in (*load.keys, *load.watermark, *load.only, *load.expect.not_null, load.deleted_flag):
+        return True
+    is_loaded = name not in load.drop and (not load.columns or name in load.columns)
+    return is_loaded and load.mask.get(name) != "null"
+
+
+def check_described(table: Description, now: Iterable[str]) -> None:
+    """`now` are its columns, listed after a position was taken. One that was added since the table
+    was described may have been filled before that position, where no later run would look."""
+    if not {column.name for column in table.columns}.issuperset(now):
+        raise PassingError(f"{table.table!r} was altered during the load. Run again.")
 
 
 def digests(definitions: Mapping[str, str]) -> dict[str, int]:

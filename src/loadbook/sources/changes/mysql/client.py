@@ -69,7 +69,14 @@ class Client:
             for parts in _statements(expression, values):
                 if sum(map(len, parts)) + 100 > int(longest):
                     raise Gap("a value is too long to be converted (raise max_allowed_packet)")
-                found += session.rows(f"SELECT {', '.join(parts)}")[0]
+                try:
+                    found += session.rows(f"SELECT {', '.join(parts)}")[0]
+                except pymysql.MySQLError as error:
+                    fault = self.dialect.explain(error)
+                    if fault and fault.passing:
+                        raise
+                    # Its own words may quote the value.
+                    raise Gap(f"the server refused a value (error {error.args[0]})") from None
         return found
 
     def close(self) -> None:

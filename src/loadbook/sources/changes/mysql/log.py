@@ -1,7 +1,7 @@
 """The change log of MySQL and MariaDB: their binary log, in row format."""
 
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
@@ -14,6 +14,7 @@ from loadbook.model.cancel import Cancel
 from loadbook.model.changes import Backlog, Finding, Snapshot
 from loadbook.model.receipt import Position
 from loadbook.model.source import Description, Request
+from loadbook.sources.changes.columns import check_described, needs_value
 from loadbook.sources.changes.mysql import joining
 from loadbook.sources.changes.mysql.client import Client, why_lost
 from loadbook.sources.changes.mysql.earlier import Earlier
@@ -22,7 +23,7 @@ from loadbook.sources.changes.mysql.server import Head, Server, is_denied, log_f
 from loadbook.sources.changes.mysql.sorting import Sorter
 from loadbook.sources.changes.mysql.statements import Name
 from loadbook.sources.changes.mysql.stretch import BinlogStretch, Followed, facts_of
-from loadbook.sources.changes.mysql.tables import Cascade, Definition, Definitions
+from loadbook.sources.changes.mysql.tables import Cascade, Definition, Definitions, stored_columns
 from loadbook.sources.changes.whole import whole_table
 from loadbook.sources.sql.dialect import Session
 from loadbook.sources.sql.names import readings, resolve
@@ -93,6 +94,7 @@ class MysqlLog:
                 place = dump.stamped(
                     self._begin(session, server, name, cancel) if exact else head.end
                 )
+                check_described(table, stored_columns(session, name))
             warnings = () if exact else (_inexact(name, definition),)
             reading = whole_table(self._dialect, table, request, token, warnings)
             yield Snapshot(reading, place.position(server.log, facts_of(table)))
@@ -114,7 +116,9 @@ class MysqlLog:
             start = None if why_lost(since, server, files, dump) else place_of(since, server.log)
             start = start or Place(next(iter(files)), FIRST_OFFSET)
             layouts: dict[bytes, int] = {}
-            sorter_in = partial(Sorter, undoes, fold=server.fold, layouts=layouts)
+            readers = [(names[load.source_schema, load.reads], load) for load in loads]
+            needed = _needed(server, readers, cascades)
+            sorter_in = partial(Sorter, undoes, fold=server.fold, needed=needed, layouts=layouts)
             earlier = Earlier(dump, files, start, lambda file: sorter_in(folder / file))
             sorter = sorter_in(folder / "binlog", look_back=earlier.prepared)
             with closing(dump.events(start, head.end)) as events:
@@ -245,6 +249,25 @@ def _cascades(server: Server, definitions: Definitions, name: Name) -> list[Casc
     return [] if server.logs_cascades else definitions.cascades(name)
 
 
+def _needed(
+    server: Server, readers: Sequence[tuple[Name, Load]], cascades: Mapping[Name, list[Cascade]]
+) -> Callable[[Name, str], bool]:
+    """Whether a load needs a column's values, or they tell of a cascade."""
+    loads: dict[Name, list[Load]] = {}
+    for name, load in readers:
+        loads.setdefault(server.folded(name), []).append(load)
+    referred = {
+        (server.folded(cascade.parent), column)
+        for found in cascades.values()
+        for cascade in found
+        for column in cascade.columns
+    }
+    return lambda name, column: (
+        (name, column.casefold()) in referred
+        or any(needs_value(load, column) for load in loads.get(name, ()))
+    )
+
+
 def _refusal(is_view: bool, name: Name, definition: Definition, head: Head | None) -> str | None:
     if is_view:
         return f"{name[1]!r} is a view, which has no log. Follow its tables or use snapshot_merge."
@@ -252,6 +275,11 @@ def _refusal(is_view: bool, name: Name, definition: Definition, head: Head | Non
         return (
             f"{name[1]!r} is system-versioned, and its log mixes history with current rows. Use "
             "snapshot_merge or a watermark."
+        )
+    if not definition.logged:
+        return (
+            f"{name[1]!r} is a {definition.engine} table, whose rows can change without the log "
+            "saying so. Follow the tables that hold them, or use snapshot_merge."
         )
     if not definition.seen:
         return f"{name[1]!r} is gone, or this user may select only some columns. Grant it SELECT."

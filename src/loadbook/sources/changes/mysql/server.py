@@ -104,7 +104,7 @@ class Server:
             yield Finding(f"The server is a replica, and {fix}")
 
     def _wants(self, name: str, value: object, why: str, *, blocks: bool = True) -> Finding:
-        keep = " and put the same in the server's option file" if self.mariadb else ""
+        keep = " and put the same in the server's option file." if self.mariadb else ""
         return Finding(
             f"{name} is {self.variables.get(name)}. {why}. Run: SET "
             f"{'GLOBAL' if self.mariadb else 'PERSIST'} {name} = {value};{keep}",

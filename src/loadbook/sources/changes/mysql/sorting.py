@@ -4,10 +4,12 @@ import re
 import struct
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 from pathlib import Path
 
 from loadbook.sources.changes.mysql import events as ev
+from loadbook.sources.changes.mysql.blanking import Blank, blanker
 from loadbook.sources.changes.mysql.spool import DELETE, EMPTIED, INSERT, PARTIAL, UPDATE, Spool
 from loadbook.sources.changes.mysql.statements import Name, effect_of, tokens
 
@@ -33,6 +35,7 @@ _STATEMENT = (
 _QUERY_HEAD = struct.Struct("<8xB2xH")
 
 Xid = tuple[int, bytes, bytes]
+_Mapped = tuple[Spool, int, Blank | None]  # and the number of its layout
 
 
 @dataclass
@@ -49,21 +52,22 @@ class Sorter:
         tables: Mapping[Name, bool],  # and whether each can roll back
         folder: Path,
         fold: Callable[[str], str],
+        needed: Callable[[Name, str], bool],  # whether a column's values are
         look_back: Callable[[Xid], Prepared | None] = lambda _: None,
         layouts: dict[bytes, int] | None = None,
     ) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self._paths = (folder / f"{number}.events" for number in count())
-        self._fold, self._look_back = fold, look_back
+        self._fold, self._needed, self._look_back = fold, needed, look_back
         self.spools = {name: Spool(next(self._paths)) for name in tables}
         self.layouts = {} if layouts is None else layouts  # each table map that differs, numbered
         self.prepared: dict[Xid, Prepared] = {}
         self._lasting = {self.spools[name] for name, undoes in tables.items() if not undoes}
-        self._maps: dict[bytes, tuple[Spool, int] | None] = {}
+        self._maps: dict[bytes, _Mapped | None] = {}
         self._open: dict[Spool, int] = {}  # each one's size before this transaction
         self._savepoints: dict[str, dict[Spool, int]] = {}
         self._doubt: str | None = None  # why this transaction may have changed any table
-        self._by_id: dict[bytes, tuple[Spool, int] | None] = {}
+        self._by_id: dict[bytes, _Mapped | None] = {}
         self._micros = self._held = 0
 
     def sort(self, events: Iterable[ev.Event]) -> None:
@@ -107,7 +111,7 @@ class Sorter:
         elif not flags & _IGNORABLE:
             self._break_all(at, f"the binary log has an event of the unknown kind {kind}")
 
-    def _map(self, body: bytes) -> tuple[Spool, int] | None:
+    def _map(self, body: bytes) -> _Mapped | None:
         if len(self._maps) > _MOST_MAPS:
             self._maps.clear()
         middle = 9 + body[8]
@@ -115,22 +119,29 @@ class Sorter:
         database, table = (
             part.decode(errors="replace") for part in (body[9:middle], body[middle + 2 : end])
         )
-        spool = self.spools.get((self._fold(database), self._fold(table)))
+        name, layout = (self._fold(database), self._fold(table)), body[end + 1 :]
         found = None
-        if spool:
-            found = spool, self.layouts.setdefault(body[end + 1 :], len(self.layouts))
+        if spool := self.spools.get(name):
+            number = self.layouts.setdefault(layout, len(self.layouts))
+            found = spool, number, blanker(layout, partial(self._needed, name))
         self._maps[body] = found
         return found
 
-    def _rows(self, event: int, at: int, body: bytes, spool: Spool, layout: int) -> None:
+    def _rows(
+        self, event: int, at: int, body: bytes, spool: Spool, layout: int, blank: Blank | None
+    ) -> None:
         kind, extra, packed = _ROWS[event]
         start = 8 + (body[8] | body[9] << 8 if extra else 0)
         width, start = ev.packed_number(body, start)
         if packed:
             end = start + (width + 7) // 8 * (2 if kind == UPDATE else 1)
-            self._add(spool, kind, at, layout, body[start:end] + ev.inflated(body[end:]))
+            rows = body[start:end] + ev.inflated(body[end:])
         else:
-            self._add(spool, kind, at, layout, body[start:])
+            rows = body[start:]
+        try:
+            self._add(spool, kind, at, layout, blank(kind, rows) if blank else rows)
+        except ValueError:
+            spool.broken = (at, "a row in the log could not be decoded")
 
     def _add(self, spool: Spool, kind: int, at: int, layout: int, rows: bytes) -> None:
         if spool not in self._open:

@@ -24,12 +24,14 @@ _NO_ROWS = frozenset(("GRANT", "REVOKE", "FLUSH", "ANALYZE", "OPTIMIZE", "SET", 
 _FILLERS = frozenset(
     ("OR", "REPLACE", "ONLINE", "IGNORE", "LOCAL", "NO_WRITE_TO_BINLOG", "IF", "NOT", "EXISTS")
 )
+_WRITES = frozenset(("INSERT", "REPLACE", "UPDATE", "DELETE"))
 _WRITE_FILLERS = frozenset(("INTO", "FROM", "IGNORE", "LOW_PRIORITY", "DELAYED", "QUICK"))
 # Clauses of ALTER TABLE that leave every row as it is, and hide no earlier cascade or default.
 _HARMLESS = re.compile(
     r"(ADD (INDEX|KEY|UNIQUE|FULLTEXT|SPATIAL|CONSTRAINT|FOREIGN|CHECK|PARTITION)"
     r"|(DROP|RENAME|ALTER) (INDEX|KEY|CHECK)|ALTER (COLUMN )?\S+ SET(?! DEFAULT NULL)"
-    r"|(DISABLE|ENABLE) KEYS|(REORGANIZE|COALESCE|ANALYZE|OPTIMIZE|REBUILD) PARTITION)( .*)?"
+    r"|(DISABLE|ENABLE) KEYS|(COALESCE|ANALYZE|OPTIMIZE|REBUILD) PARTITION)( .*)?"
+    r"|REORGANIZE PARTITION(?!.* VALUES IN ).*"  # a new list drops the rows that it leaves out
     r"|((ALGORITHM|LOCK|COMMENT|AUTO_INCREMENT|ROW_FORMAT|STATS_\w+)( =)? \S+ ?)+|FORCE|"
 )
 _FILLED = re.compile(
@@ -69,11 +71,17 @@ def effect_of(sql: str, database: str, *, escapes: bool = True) -> Effect:
     verb = said[0].word if said else ""
     if verb in _DEFINITIONS:
         return _definition(verb, [*said[1:], *rest], database)
-    if verb in _NO_ROWS:
+    if verb in _NO_ROWS and not (verb == "ANALYZE" and _analyzes_a_write(words)):
         return Effect()
     # Hosted servers write their heartbeat into the server's own database, as a statement.
-    target = _without(said[1:], _WRITE_FILLERS)
-    return Effect(writes=name_at(target, database)[0][0] != "mysql")
+    (target, _), after = name_at(_without(said[1:], _WRITE_FILLERS), database)
+    one_table = verb in ("INSERT", "REPLACE") or not after or after[0].word in ("SET", "WHERE")
+    return Effect(writes=not (verb in _WRITES and target == "mysql" and one_table))
+
+
+def _analyzes_a_write(words: Sequence[str]) -> bool:
+    """MariaDB's ANALYZE runs the statement that follows it."""
+    return not {"TABLE", "TABLES"}.intersection(words[:3])
 
 
 def name_at(said: Sequence[Token], database: str) -> tuple[Name, Sequence[Token]]:

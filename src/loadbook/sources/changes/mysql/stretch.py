@@ -13,12 +13,12 @@ from loadbook.model.cancel import Cancel
 from loadbook.model.changes import Changes, Emptied, Gap, Tail
 from loadbook.model.receipt import Position
 from loadbook.model.source import Description, Request
-from loadbook.sources.changes.columns import check_columns, digests
+from loadbook.sources.changes.columns import check_columns, check_described, digests
 from loadbook.sources.changes.mysql.client import Client
 from loadbook.sources.changes.mysql.decoding import Decoder, batches, moved
 from loadbook.sources.changes.mysql.images import Images
 from loadbook.sources.changes.mysql.places import place_of
-from loadbook.sources.changes.mysql.spool import DELETE, Spool
+from loadbook.sources.changes.mysql.spool import DELETE, UPDATE, Spool
 from loadbook.sources.changes.mysql.statements import Name
 from loadbook.sources.changes.mysql.tables import Cascade, stored_columns
 from loadbook.spec.jobs import Load
@@ -34,6 +34,14 @@ class Followed:
 def facts_of(table: Description) -> dict[str, dict[str, int]]:
     """By these, a change of columns is seen even if it was kept out of the log."""
     return {"columns": digests({c.name: c.source_type for c in table.columns})}
+
+
+def _sets_off(cascade: Cascade, images: Images) -> bool:
+    deletes = (DELETE, UPDATE) if cascade.versioned else (DELETE,)
+    if cascade.on_delete and any(pc.equal(images.kinds, kind).true_count for kind in deletes):
+        return True
+    columns = [name for name in images.layout if name.casefold() in cascade.columns]
+    return cascade.on_update and bool(moved(images, columns).true_count)
 
 
 @dataclass(frozen=True)
@@ -65,6 +73,7 @@ class BinlogStretch:
         if not quiet or facts != after.facts:
             with self.client.session(cancel) as session:
                 stored = stored_columns(session, followed.name)
+            check_described(table, stored)
             plain = {name for name, column in stored.items() if column.defaults_to_null}
             check_columns((after.facts or facts)["columns"], facts["columns"], plain)
         for cascade, spool in followed.parents:
@@ -95,8 +104,7 @@ class BinlogStretch:
 
     def _check_cascade(self, cascade: Cascade, spool: Spool, after: int, cancel: Cancel) -> None:
         if spool.broken[0] > after or any(
-            (cascade.on_delete and pc.equal(images.kinds, DELETE).true_count)
-            or (cascade.on_update and moved(images, cascade.columns).true_count)
+            _sets_off(cascade, images)
             for images in self._batches(spool, after, cancel)
             if isinstance(images, Images)
         ):

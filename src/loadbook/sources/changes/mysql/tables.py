@@ -1,7 +1,7 @@
 """What the catalog says of a followed table, beyond its columns."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pymysql
 from pymysql.constants import ER
@@ -12,6 +12,8 @@ from loadbook.sources.sql.values import quoted_text
 
 _HIDDEN = (ER.TABLEACCESS_DENIED_ERROR, ER.DBACCESS_DENIED_ERROR, ER.NO_SUCH_TABLE)
 _TRANSACTIONAL = ("INNODB", "ROCKSDB")
+# Others, such as MERGE, FEDERATED and CONNECT, show rows that are kept and changed elsewhere.
+_LOGGED = (*_TRANSACTIONAL, "MYISAM", "ARIA", "MEMORY", "ARCHIVE", "CSV", "TOKUDB")
 
 
 @dataclass(frozen=True)
@@ -20,9 +22,10 @@ class Cascade:
 
     key: str
     parent: Name
-    columns: tuple[str, ...]  # the parent's
+    columns: tuple[str, ...]  # the parent's, casefolded: a key may spell them in its own way
     on_delete: bool
     on_update: bool
+    versioned: bool = False  # the parent is, and so logs a delete as an update
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,10 @@ class Definition:
     @property
     def transactional(self) -> bool:
         return self.engine.upper() in _TRANSACTIONAL
+
+    @property
+    def logged(self) -> bool:
+        return self.engine.upper() in _LOGGED
 
 
 @dataclass(frozen=True)
@@ -66,7 +73,7 @@ class Definitions:
         found = list(self.of(name).cascades)
         for cascade in found:
             found += [more for more in self.of(cascade.parent).cascades if more not in found]
-        return found
+        return [replace(one, versioned=self.of(one.parent).versioned) for one in found]
 
 
 def stored_columns(session: Session, name: Name) -> dict[str, Stored]:
@@ -103,5 +110,5 @@ def _cascades(said: Sequence[Token], database: str) -> Iterator[Cascade]:
             f"{event} CASCADE" in rules or f"{event} SET" in rules for event in ("DELETE", "UPDATE")
         )
         if on_delete or on_update:
-            columns = tuple(token.name for token in rest[1:end:2])
+            columns = tuple(token.name.casefold() for token in rest[1:end:2])
             yield Cascade(clause[1].name, parent, columns, on_delete, on_update)

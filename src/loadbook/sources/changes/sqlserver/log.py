@@ -15,7 +15,7 @@ from loadbook.model.cancel import Cancel
 from loadbook.model.changes import Backlog, Changes, Emptied, Finding, Gap, Snapshot, Tail
 from loadbook.model.receipt import Position
 from loadbook.model.source import Chunk, Description, Request
-from loadbook.sources.changes.columns import check_columns
+from loadbook.sources.changes.columns import check_columns, check_described, needs_value
 from loadbook.sources.changes.sqlserver.tracking import VERSION, Database, Tracked
 from loadbook.sources.changes.whole import whole_table
 from loadbook.sources.sql.dialect import Session
@@ -60,6 +60,7 @@ class SqlServerLog:
             with interruptible(session, cancel), self._source.pool.explained(_DOING):
                 database, tracked = self._ready(session, load, table)
                 version, _ = _begun(tracked, session)
+                check_described(table, tracked.columns(session))
             reading = whole_table(self._dialect, table, request, token)
             yield Snapshot(reading, database.position(version, tracked.facts))
 
@@ -81,11 +82,12 @@ class SqlServerLog:
         with self._session(cancel) as session:
             database, tracked = self._ready(session, load, table)
             version, oldest = _begun(tracked, session)
+            check_described(table, tracked.columns(session))
             _check(after, database.position(version), oldest, tracked)
             # A TRUNCATE takes no version, so one just after ours leaves ours valid.
             emptied = oldest == after.at and not tracked.has_older_rows(session, after.at)
             with closing(session.chunks(tracked.changes(request, after.at))) as chunks:
-                count = _keep(chunks, file)
+                count = _keep(chunks, load, file)
             self._dialect.leave_snapshot(session)
         position = database.position(version, tracked.facts)
         return Tail(_kept(file, count, emptied), position, quiet=not (count or emptied))
@@ -169,14 +171,18 @@ def _check(after: Position, end: Position, oldest: int, tracked: Tracked) -> Non
     check_columns(before["columns"], tracked.facts["columns"], tracked.plain)
 
 
-def _keep(chunks: Iterable[Chunk], file: Path) -> int:
+def _keep(chunks: Iterable[Chunk], load: Load, file: Path) -> int:
     """A stream for each chunk, since any may hold text in place of a column's type."""
     count = 0
     file.parent.mkdir(parents=True, exist_ok=True)
     with file.open("wb") as sink:
         for chunk in chunks:
-            with pa.ipc.new_stream(sink, chunk.rows.schema) as stream:
-                stream.write_batch(chunk.rows)
+            rows = chunk.rows
+            for index, field in enumerate(list(rows.schema)[:-1]):
+                if not needs_value(load, field.name):
+                    rows = rows.set_column(index, field.name, pa.nulls(len(rows), field.type))
+            with pa.ipc.new_stream(sink, rows.schema) as stream:
+                stream.write_batch(rows)
             count += 1
     return count
 

@@ -143,6 +143,9 @@ class Tracked:
         ((version, oldest),) = session.rows(_BEGIN.format(self._text))
         return version, oldest
 
+    def columns(self, session: Session) -> list[str]:
+        return [name for name, *_ in session.rows(_TABLE.format(self._text))]
+
     def changes(self, request: Request, after: int) -> Query:
         """Each changed row as it is now, and last whether it is gone."""
         dialect, key = self._dialect, self._table.primary_key
