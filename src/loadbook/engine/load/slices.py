@@ -23,7 +23,7 @@ from loadbook.model.cancel import Cancel
 from loadbook.model.counts import Counts
 from loadbook.model.feed import Feed
 from loadbook.model.rows import true_count
-from loadbook.model.source import Bound, Chunk, Source
+from loadbook.model.source import Bound, Chunk, Source, streaming
 from loadbook.model.spread import Crew
 from loadbook.model.target import REASON, Opening, Staging, Table
 from loadbook.shaping.shape import Shaped, Shaper
@@ -211,11 +211,7 @@ def check_rejects(shaper: Shaper, rejected: int, first_reason: str | None) -> No
 
 
 def _chunks(source: Source | Feed, piece: Any, cancel: Cancel) -> Iterator[Chunk]:
-    chunks = source.read(piece, cancel)
-    try:
+    with streaming(source.read(piece, cancel)) as chunks:
         for chunk in chunks:
             cancel.check()
             yield chunk
-    finally:
-        if close := getattr(chunks, "close", None):  # ends the query if we stop early
-            close()
