@@ -2,12 +2,13 @@
 
 import random
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from loadbook.errors import Interrupted
+from loadbook.errors import Interrupted, PassingError
 from loadbook.model.cancel import Cancel
 from loadbook.model.changes import Emptied, Gap
 
@@ -206,3 +207,21 @@ def test_a_pass_can_be_cancelled(logged):
     cancel.fire("stopped")
     with pytest.raises(Interrupted):
         logged.read(copy, cancel=cancel)
+
+
+@pytest.mark.parametrize("step", ["catch_up", "snapshot"])
+def test_a_column_added_and_filled_just_after_the_table_was_described_is_not_lost(
+    logged, monkeypatch, step
+):
+    copy = followed(logged)
+    described = logged.source.describe(copy.load)
+    logged.execute("ALTER TABLE t ADD w integer")
+    logged.execute("UPDATE t SET w = 5")
+    with monkeypatch.context() as patch, suppress(PassingError):
+        patch.setattr(logged.source, "describe", lambda _: described)
+        getattr(copy, step)()
+    try:
+        copy.catch_up()
+    except Gap:
+        copy.snapshot()
+    assert copy.values("w") == {0: 5, 1: 5, 2: 5}

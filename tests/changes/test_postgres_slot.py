@@ -312,3 +312,36 @@ def test_a_promoted_standby_is_another_log_even_at_the_same_place(postgres_serve
             copy.logged, copy.position = heir, replace(copy.position, at=other.position.at)
             with pytest.raises(Gap, match="promoted"):
                 copy.catch_up()
+
+
+def test_a_commit_that_is_logged_but_not_yet_visible_brings_its_partition(tmp_path, monkeypatch):
+    absent = {"synchronous_standby_names": "absent", "synchronous_commit": "local"}
+    with (
+        servers.postgres_server(**absent) as server,
+        closing(Logged(server.admin, tmp_path)) as pg,
+        ThreadPoolExecutor() as pool,
+    ):
+        pg.execute("CREATE TABLE t (id int PRIMARY KEY) PARTITION BY RANGE (id)")
+        copy, waiting = pg.follow("t"), "FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
+
+        def held(statements):
+            pool.submit(pg.execute, f"SET synchronous_commit = on; {statements}")
+            until(lambda: pg.query(f"SELECT 1 {waiting}"))
+
+        def let_go():
+            pg.query(f"SELECT pg_cancel_backend(pid) {waiting}")
+
+        try:
+            held("CREATE TABLE p PARTITION OF t DEFAULT; INSERT INTO t VALUES (1)")
+            with monkeypatch.context() as patch:
+                patch.setattr(slot, "OPEN_TRANSACTION_SECONDS", 0)
+                with pytest.raises(PassingError, match="standby"):
+                    pg.read(copy)
+            with monkeypatch.context() as patch:
+                patch.setattr(joining, "tries", lambda *given: (let_go(), tries(*given))[1])
+                assert copy.catch_up() == 1
+            held("INSERT INTO t VALUES (2)")  # a plain write is not waited for
+            assert copy.catch_up() == 1
+        finally:
+            let_go()
+        assert copy.values("id") == {1: 1, 2: 2}

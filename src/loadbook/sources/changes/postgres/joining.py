@@ -1,6 +1,6 @@
 """Have the source log a table, and find the place in the log from which a snapshot goes on."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -20,6 +20,10 @@ SELECT DISTINCT virtualtransaction, pid FROM pg_locks
 WHERE locktype = 'relation' AND granted AND relation IN ({tables})
 AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
 AND mode IN ('RowExclusiveLock', 'AccessExclusiveLock')"""
+_ALTERING = """
+WITH held AS (SELECT * FROM pg_locks WHERE granted)
+SELECT 1 FROM held own JOIN held other USING (virtualtransaction)
+WHERE own.transactionid::text::bigint IN ({xids}) AND other.mode = 'AccessExclusiveLock' LIMIT 1"""
 
 
 class Joining:
@@ -105,10 +109,14 @@ class Joining:
 
 
 def place_of(
-    server: Server, exporter: PostgresSession, name: TableName, before: State, published: Table
+    server: Server,
+    exporter: PostgresSession,
+    name: TableName,
+    before: State,
+    published: Table,
 ) -> Position:
     """Of the snapshot that this session holds, taken after `publish`."""
-    ((visible,),) = exporter.rows("SELECT txid_current_snapshot()::text")
+    visible = server.visible(exporter)
     state = server.state(exporter)
     table = catalog.tables(exporter, server.name, [name]).get(name)
     if table is None or (table.oid, table.published) != (published.oid, published.published):
@@ -118,6 +126,17 @@ def place_of(
     return before.position(
         before.flushed, facts_of(reached, table, seen_by(visible, state.written))
     )
+
+
+def outlast_alterations(session: PostgresSession, xids: Collection[int], cancel: Cancel) -> None:
+    """Wait until the catalog shows what these transactions, whose commits are logged, did to it."""
+    query = _ALTERING.format(xids=", ".join(map(str, xids)))
+    if all(session.rows(query) for _ in tries(slot.OPEN_TRANSACTION_SECONDS, cancel)):
+        raise PassingError(
+            "A transaction that altered a table has been committing for "
+            f"{slot.OPEN_TRANSACTION_SECONDS:.0f} s, as when a synchronous standby is down. Run "
+            "again when it has ended."
+        )
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import threading
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import cast
@@ -13,9 +13,15 @@ from loadbook.model.cancel import Cancel
 from loadbook.model.changes import Backlog, Finding, Snapshot
 from loadbook.model.receipt import Position
 from loadbook.model.source import Description, Request
+from loadbook.sources.changes.columns import check_described
 from loadbook.sources.changes.postgres import catalog, checks, slot
 from loadbook.sources.changes.postgres.catalog import Table, TableName
-from loadbook.sources.changes.postgres.joining import Joining, place_of, writing
+from loadbook.sources.changes.postgres.joining import (
+    Joining,
+    outlast_alterations,
+    place_of,
+    writing,
+)
 from loadbook.sources.changes.postgres.server import Server, State, lsn_number
 from loadbook.sources.changes.postgres.spool import Spool
 from loadbook.sources.changes.postgres.stretch import RESTORED, PostgresStretch
@@ -71,6 +77,7 @@ class PostgresLog:
             positions.append(place_of(server, cast(PostgresSession, exporter), name, *published))
 
         with self._source.plan(load, table, request, cancel, pin) as reading:
+            check_described(table, positions[0].facts["columns"])
             yield Snapshot(reading, positions[0])
 
     def read(
@@ -81,13 +88,18 @@ class PostgresLog:
             state = server.flushed_state(session)
             if faults := list(checks.server_faults(state, server.name)):
                 raise LoadbookError(" ".join(faults))
-            names = self._resolved(session, list(asked))
-            tables = catalog.tables(session, server.name, set(names.values()))
-            families = {part.oid: one.family for one in tables.values() for part in one.parts}
             begin = since.at if since.log == state.log and since.at <= state.flushed else 0
             folder.mkdir(parents=True, exist_ok=True)
-            spool = Spool(folder / f"{uuid.uuid4().hex}.log", families, begin, state.flushed)
+            path, visible = folder / f"{uuid.uuid4().hex}.log", server.visible(session)
+            tables = self._tables(session, asked)
+            spool = Spool(path, families := _families(tables), begin, state.flushed, visible)
             lost = state.lost or self._fill(session, state, spool, cancel)
+            if spool.unseen and not lost:  # they may have made a partition or a column
+                outlast_alterations(session, spool.unseen, cancel)
+                tables = self._tables(session, asked)
+                if _families(tables) != families:
+                    spool = Spool(path, _families(tables), begin, state.flushed, visible)
+                    lost = self._fill(session, state, spool, cancel)
             later = server.state(session)  # the slot may have been moved while it was waited for
         lost, start = lost or later.lost, later.confirmed or 0
         return PostgresStretch(server, state, asked, begin, start, tables, spool, lost)
@@ -118,8 +130,7 @@ class PostgresLog:
             state = server.state(session)
             done, statements = [], {}
             if tables is not None:
-                names = self._resolved(session, [(None, table) for table in tables])
-                for one in catalog.tables(session, server.name, set(names.values())).values():
+                for one in self._tables(session, [(None, table) for table in tables]).values():
                     if one.listed:
                         sql = f"ALTER PUBLICATION {server.name} DROP TABLE ONLY {one.sql}"
                         statements[sql] = f"Took {one.sql} out of the publication {server.name!r}."
@@ -163,7 +174,11 @@ class PostgresLog:
         finally:
             self._lock.release()
 
-    def _resolved(self, session: PostgresSession, typed: Sequence[Name]) -> dict[Name, TableName]:
+    def _tables(self, session: PostgresSession, typed: Iterable[Name]) -> dict[TableName, Table]:
+        names = set(self._resolved(session, typed).values())
+        return catalog.tables(session, self._server.name, names)
+
+    def _resolved(self, session: PostgresSession, typed: Iterable[Name]) -> dict[Name, TableName]:
         """Leaves out the tables that do not exist, which their own loads report."""
         server = self._server
         likeliest = {name: readings(*name)[0] for name in typed if "\x00" not in str(name[1])}
@@ -178,6 +193,10 @@ class PostgresLog:
             for name, table in found.items()
             if isinstance(table, Description)
         }
+
+
+def _families(tables: Mapping[TableName, Table]) -> dict[int, int]:
+    return {part.oid: one.family for one in tables.values() for part in one.parts}
 
 
 def _notes(state: State, name: str) -> Iterator[str]:

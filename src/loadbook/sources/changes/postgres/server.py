@@ -126,6 +126,10 @@ class Server:
         ((facts,),) = session.rows(_STATE.format(name=text(self.name)))
         return State(**json.loads(facts))
 
+    def visible(self, session: PostgresSession) -> str:
+        """Which transactions the session's queries see."""
+        return str(session.rows("SELECT txid_current_snapshot()::text")[0][0])
+
     def flushed_state(self, session: PostgresSession) -> State:
         """Only flushed log can be read, and under synchronous_commit = off that lags behind what
         queries see. Committing an empty message flushes it."""

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from loadbook.errors import LoadbookError, PassingError
 from loadbook.model.cancel import Cancel
+from loadbook.sources.changes.postgres.messages import COMMIT
 from loadbook.sources.changes.postgres.server import Server, State, lsn_text, sqlstate, tries
 from loadbook.sources.sql.postgres_catalog import text
 from loadbook.sources.sql.postgres_session import PostgresSession
@@ -60,11 +61,13 @@ def peek(
     consume: Callable[[Iterator[pa.BinaryArray]], None],
     cancel: Cancel,
 ) -> None:
-    """Every message from the slot's place to the state's end. The slot stays where it is."""
+    """The messages from the slot's place to the state's end. The slot stays where it is.
+
+    A Commit says nothing that its Begin did not, and may be every third message."""
     query = (
         f"SELECT data FROM pg_logical_slot_peek_binary_changes({text(state.slot_name)},"
         f" '{lsn_text(state.flushed)}', NULL, 'proto_version', '1',"
-        f" 'publication_names', {text(server.name)})"
+        f" 'publication_names', {text(server.name)}) WHERE get_byte(data, 0) <> {COMMIT}"
     )
 
     def read() -> None:

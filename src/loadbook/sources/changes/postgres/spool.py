@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from loadbook.sources.changes.postgres import messages as wire
+from loadbook.sources.changes.postgres.facts import seen_by, was_seen
 from loadbook.sources.changes.postgres.messages import Messages, equals
 from loadbook.sources.sql.rows import CHUNK_BYTES
 
@@ -22,9 +23,12 @@ _SCHEMA = pa.schema(
 class Spool:
     """A family is a table with all its partitions, whose changes must stay in one order."""
 
-    def __init__(self, path: Path, families: Mapping[int, int], since: int, end: int) -> None:
+    def __init__(
+        self, path: Path, families: Mapping[int, int], since: int, end: int, visible: str
+    ) -> None:
         self._path = path
-        self._families = families
+        self._seen = seen_by(visible, end)
+        self.unseen: set[int] = set()  # transactions whose commits were logged, but not yet visible
         self._since, self._end = since, end
         self._tables = pa.array(list(families), pa.int64())
         self._their_families = pa.array(list(families.values()), pa.int64())
@@ -68,6 +72,10 @@ class Spool:
         if self.first_since_restart is None:
             later = begun["commit"].filter(pc.greater(begun["time"], restarted))
             self.first_since_restart = pc.min(later).as_py()
+        hidden = pc.and_not(
+            pc.less(begun["commit"], self._end), was_seen(self._seen, begun["xid"], begun["commit"])
+        )
+        self.unseen.update(begun["xid"].filter(hidden).to_pylist())
         transaction = pc.cumulative_sum(begins.cast(pa.int32()))
         columns = []
         for name, values in begun.items():

@@ -10,6 +10,7 @@ from loadbook.model.cancel import Cancel
 from loadbook.model.changes import Gap, Tail
 from loadbook.model.receipt import Position
 from loadbook.model.source import Description, Request
+from loadbook.sources.changes.columns import check_described
 from loadbook.sources.changes.postgres import catalog, checks
 from loadbook.sources.changes.postgres.catalog import Part, Table, TableName
 from loadbook.sources.changes.postgres.decoding import Decoder
@@ -55,6 +56,7 @@ class PostgresStretch:
             return Tail(iter(()), after, quiet=True)  # its snapshot is newer than this pass
         self._check_log(after)
         found = self._table(table, request, cancel)
+        check_described(table, {one.name for one in found.columns} - set(after.facts["columns"]))
         columns = set(request.columns)
         check_unbroken(after.facts, self.state, found, columns, lambda p: self._empty(p, cancel))
         if any(checks.table_faults(self.state, self.server.name, found, load.keys)):
