@@ -10,6 +10,7 @@ from deltalake import write_deltalake
 from tests.cli.driver import Folder
 from tests.rest.server import serving
 from tests.rest.site import Site
+from tests.targets.places import open_place
 
 _YEARS = count(2000)
 LOG = {"table": "t", "keys": "id", "pattern": "scd2_merge", "changes": "log"}
@@ -22,8 +23,8 @@ class Shop:
         self.cli, self.source = Folder(path), source
         self.declare(**load)
 
-    def declare(self, **load):
-        connections = {"s": self.source, "lake": {"type": "delta", "path": "lake"}}
+    def declare(self, target=None, **load):
+        connections = {"s": self.source, "lake": target or {"type": "delta", "path": "lake"}}
         project = {"name": "p", "connections": connections, "loads": {"t": {"source": "s", **load}}}
         self.cli.write("loadbook.yaml", json.dumps(project))
 
@@ -105,6 +106,22 @@ def test_the_commands_on_files_of_changes(tmp_path):
     assert "no range" in shop.says("backfill t --from 1 --to 2", 2)
     shop.cli("maintain")
     assert shop.cli("plan --json").json["problems"] == []
+
+
+@pytest.mark.parametrize("kind", ["delta", "duckdb", "postgres"])
+def test_maintain_keeps_each_key_s_last_tombstone_and_no_other(tmp_path, request, kind):
+    shop = Shop(tmp_path, {"type": "files", "path": "in"}, **FILES, changes=CHANGES)
+    place = open_place(kind, request)
+    shop.declare(place.connection, **FILES, changes=CHANGES)
+    for number, lines in enumerate(["1,I,3\n2,D,1\n3,D,2", "9,D,1"]):
+        shop.cli.write(f"in/{number}.csv", f"n,op,id\n{lines}\n")
+        shop.run()
+    assert "Needless tombstones removed: 1." in shop.says("maintain")
+    assert "tombstones" not in shop.says("maintain")
+    shop.cli.write("in/late.csv", "n,op,id\n5,I,1\n2,I,2\n")
+    shop.run()
+    assert place.read("t")["id"].to_pylist() == [3]
+    assert place.read("t_tombstones").num_rows == 2
 
 
 def test_an_endpoint_of_changes_is_asked_for_the_new_ones(tmp_path):

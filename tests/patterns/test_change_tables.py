@@ -108,16 +108,6 @@ def test_debezium_files(each_engine):
     assert rig.rows("id") == []
 
 
-def test_debezium_with_its_schema_envelope(rig):
-    files(rig, changes={"operation": "payload_op", "order": "payload_source_lsn"})
-    line = {"schema": {"type": "struct"}, "payload": event(1, "c", None, {"id": 1, "v": "a"})}
-    with pytest.raises(LoadbookError, match="before: payload_before, after: payload_after"):
-        deliver(rig, "1.jsonl", line, line)
-    rig.spec(changes={name: f"payload_{value}" for name, value in DEBEZIUM.items()})
-    rig.run()
-    assert rig.rows("id", "v") == [(1, "a")]
-
-
 def test_dms_files_start_with_a_full_load(each_engine):
     rig = each_engine
     files(rig, changes={"operation": "Op", "order": "seq"})
@@ -126,6 +116,16 @@ def test_dms_files_start_with_a_full_load(each_engine):
     deliver(rig, "20240101-1.csv", "Op,seq,id,v", f"U,{seq}2,1,A", f"D,{seq}3,2,b", f"I,{seq}4,4,d")
     deliver(rig, "LOAD00000002.csv", "id,v", "1,old", "2,old", "5,e")
     assert rig.rows("id", "v") == [(1, "A"), (3, "c"), (4, "d"), (5, "e")]
+
+
+def test_a_full_load_is_older_than_every_change_whatever_dms_stamps_on_it(rig):
+    files(rig, changes={"operation": "Op", "order": "at"})
+    deliver(rig, "LOAD00000001.csv", "at,id,v", "2024-01-01 10:05:00,1,old")
+    deliver(rig, "LOAD0000000A.csv", "Op,at,id,v", "I,2024-01-01 10:05:00,2,old", "I,,3,c")
+    changes = ("U,2024-01-01 10:01:00,1,new", "D,2024-01-01 10:02:00,2,old")
+    deliver(rig, "20240101-100600000.csv", "Op,at,id,v", *changes)
+    deliver(rig, "LOAD20240102.csv", "Op,at,id,v", "I,2024-01-02 00:00:00,2,back")  # not DMS's
+    assert rig.rows("id", "v") == [(1, "new"), (2, "back"), (3, "c")]
 
 
 def test_in_files_the_later_line_wins_a_tie_and_in_a_table_nothing_does(rig):

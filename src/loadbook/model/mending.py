@@ -33,6 +33,7 @@ class Tidied:
     bytes_removed: int = 0
     log_files_removed: int = 0
     committed: int = 0  # tables
+    tombstones_removed: int = 0
 
     def __add__(self, other: "Tidied") -> "Tidied":
         return Tidied(*map(add, vars(self).values(), vars(other).values()))

@@ -53,7 +53,7 @@ def _row_columns(load: Load, changes: ChangeTable, found: dict[str, Column]) -> 
     ):
         raise LoadbookError(
             f"`changes.after` is {changes.after!r}, but no record has a JSON object of that name. "
-            "Write a path into an object with _, as in payload_after. The columns: "
+            "Write a path into an object with _, as in value_after. The columns: "
             f"{', '.join(list(found)[:12])}."
         )
     return columns
@@ -64,7 +64,7 @@ def as_the_feed_sees_it(load: Load) -> Load:
     changes = load.change_table
     if changes is None:
         return load
-    facts: dict[str, object] = {"pattern": "append", "changes": None, "deletes": None}
+    facts: dict[str, object] = {"pattern": "append", "deletes": None}
     facts |= {"keys": (), "dedupe_keys": (), "deleted_flag": None, "on_drift": "evolve"}
     if changes.after:
         sides = (changes.after, changes.before)

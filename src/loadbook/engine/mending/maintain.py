@@ -12,6 +12,7 @@ from typing import Any
 from loadbook.control import pruning
 from loadbook.engine.dates import business_date
 from loadbook.engine.load.attempt import on_table
+from loadbook.engine.load.changes.tombstones import Tombstones
 from loadbook.engine.load.kept import drop_kept, expire_local
 from loadbook.engine.load.ports import Ports
 from loadbook.engine.mending.desk import Desk, Mended
@@ -86,9 +87,13 @@ def _table(desk: Desk, load: Load) -> Mended:
             held, retention = table.receipt, ports.settings.retention
             drop_kept(table, opening, attempt, ports, supervisor, expired_only=True)
             found[:] = [_tidy(table, retention, recheck)]
+            series = (held and held.changes) or {}
             for name in _beside(load):
                 with ports.target.open(replace(opening, table=name, partitions=())) as aside:
                     if _is_ours(aside, attempt):
+                        if name == load.tombstones_land_in and "series" in series:
+                            buried = Tombstones(aside, series["series"], opening.scratch)
+                            found.append(Tidied(tombstones_removed=buried.prune(cancel, recheck)))
                         found.append(_tidy(aside, retention, recheck))
             for step in _steps(sum(found, Tidied())):
                 supervisor.note("info", step)
@@ -136,6 +141,7 @@ def _steps(tidied: Tidied) -> tuple[str, ...]:
         ),
         f"Unused data files removed: {tidied.files_removed:,} ({megabytes}).": tidied.files_removed,
         f"Old log files removed: {tidied.log_files_removed:,}.": tidied.log_files_removed,
+        f"Needless tombstones removed: {tidied.tombstones_removed:,}.": tidied.tombstones_removed,
     }
     return tuple(line for line, number in lines.items() if number)
 

@@ -14,6 +14,7 @@ from loadbook.model.cancel import Cancel
 from loadbook.sources.files.blocks import Block, Facts
 from loadbook.sources.files.json_records import BadLine
 from loadbook.sources.inference import UNKNOWN
+from loadbook.sources.json.connect import Payloads
 from loadbook.sources.json.flatten import Keys, named_columns
 from loadbook.sources.json.spool import JsonColumn, Spool, SpoolSlice
 from loadbook.sources.json.values import Record, TooDeep, as_record
@@ -67,7 +68,7 @@ def open_document(
     known = [JsonColumn(name, keys, UNKNOWN) for keys, name in names.items()]
     spool = Spool(scratch, known, named_columns(load))
     try:
-        spool.add(_records(found, cancel))
+        spool.add(_records(found, load, cancel))
     except TooDeep as error:
         raise LoadbookError(f"{label}: {error}") from None
     columns = spool.columns()
@@ -94,10 +95,13 @@ def _first_bad_line(spooled: Sequence[SpoolSlice]) -> dict[str, str] | None:
     return next((row for batch in batches for row in batch.to_pylist() if row.get(_WHY)), None)
 
 
-def _records(found: Iterator[tuple[int, Any]], cancel: Cancel) -> Iterator[Record]:
+def _records(found: Iterator[tuple[int, Any]], load: Load, cancel: Cancel) -> Iterator[Record]:
+    payloads = Payloads() if load.change_table else None
     for line, value in found:
         cancel.check()
         bad = isinstance(value, BadLine)
         record = {_WHY: value.why, _TEXT: value.text} if bad else as_record(value)
+        if payloads:
+            record = payloads.of(record)
         record[_LINE] = b"%d" % line
         yield record

@@ -10,6 +10,8 @@ from typing import Any, TextIO
 from loadbook.errors import LoadbookError, suggest
 from loadbook.sources.files.blocks import Unfinished
 from loadbook.sources.files.limits import MAX_ROW_BYTES, MB
+from loadbook.sources.json.connect import is_envelope
+from loadbook.sources.json.flatten import pick
 from loadbook.sources.json.values import DECODER, TooDeep, find, loads, paths
 
 WHOLE = "."  # as `records`: each document is one record
@@ -64,8 +66,12 @@ def _parsed(text: str) -> Any:
     return value if isinstance(value, dict) else BadLine("it is not a JSON object", text)
 
 
-def find_records(path: Path, label: str, remembered: str | None) -> tuple[str, tuple[str, ...]]:
-    """Where a document keeps its list of records, and a warning if it may be one record itself."""
+def find_records(
+    path: Path, label: str, remembered: str | None, operation: str | None = None
+) -> tuple[str, tuple[str, ...]]:
+    """Where a document keeps its list of records, and a warning if it may be one record itself.
+
+    One that has a change table's `operation`, or is Kafka Connect's envelope, is one change."""
     with open_text(path) as file:
         cursor = _Cursor(file, label)
         if cursor.peek() != "{":
@@ -73,6 +79,8 @@ def find_records(path: Path, label: str, remembered: str | None) -> tuple[str, t
         document = cursor.value()
         if cursor.peek() or remembered == WHOLE:
             return WHOLE, ()
+    if operation and (is_envelope(document) or pick(document, operation) is not None):
+        return WHOLE, ()
     if remembered and isinstance(find(document, remembered), list):
         return remembered, ()
     lists = {

@@ -87,7 +87,10 @@ class Opener:
         else:
             if not (records := given.records):
                 remembered = self.remembered.get("records")
-                records, warnings = json_records.find_records(path, label, remembered)
+                changes = self.load.change_table
+                records, warnings = json_records.find_records(
+                    path, label, remembered, changes.operation if changes else None
+                )
             detected |= {"type": "json", "records": records}
             found = json_records.records_of(path, label, records)
         names = self.json_names

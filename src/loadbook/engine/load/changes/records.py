@@ -16,10 +16,11 @@ from loadbook.model.source import Chunk, Description
 from loadbook.model.target import FILE
 from loadbook.shaping.columns import columns_to_read
 from loadbook.shaping.convert import shown
+from loadbook.sources.json.connect import LEFT_OUT
 from loadbook.spec.changes import SQL_SERVER_OPERATION, ChangeTable
 
-_FULL_LOAD_FILE = r"(^|/)LOAD[0-9A-F]+\.[^/]*$"  # as DMS names them
-_LEFT_OUT = "__debezium_unavailable_value"
+_FULL_LOAD_FILE = r"(^|/)LOAD0[0-9A-F]{7}\.[^/]*$"  # as DMS names them
+_LEFT_OUT = pa.array(LEFT_OUT)
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,11 @@ class Decoder:
     def decode(self, chunk: Chunk) -> Records:
         whole = self.whole(chunk)
         order = order_text(whole, self._order)
-        meaning = self._meanings(chunk, whole, order)
+        codes = pc.utf8_lower(pc.utf8_trim_whitespace(shown(whole[self.changes.operation], True)))
+        # DMS stamps such a row as it writes it, which may be after a change that the row lacks.
+        full = _of_a_full_load(whole, codes)
+        order = pc.if_else(full, "", order)
+        meaning = self._meanings(chunk, whole, order, codes, full)
         if self.emptied is not None:
             is_truncation = pc.equal(meaning, "truncate")
             known = pc.and_(is_truncation, pc.equal(order, self.emptied))
@@ -66,23 +71,22 @@ class Decoder:
         tells_order = changes.operation.lower() == SQL_SERVER_OPERATION
         return tuple(dict.fromkeys((*changes.order, *[changes.operation] * tells_order)))
 
-    def _meanings(self, chunk: Chunk, rows: pa.RecordBatch, order: pa.Array) -> pa.Array:
+    def _meanings(
+        self, chunk: Chunk, rows: pa.RecordBatch, order: pa.Array, codes: pa.Array, full: pa.Array
+    ) -> pa.Array:
         changes, known = self.changes, self.changes.meanings
-        codes = pc.utf8_lower(pc.utf8_trim_whitespace(shown(rows[changes.operation], True)))
         meaning = pa.array(known.values()).take(pc.index_in(codes, pa.array(known.keys())))
         blank, unordered = pc.equal(codes.fill_null(""), ""), pc.equal(order, "")
         if blank.true_count:
             described = any(one.name == changes.operation for one in self.delivered.columns)
-            as_loaded = pc.and_(unordered, described)
-            if FILE in rows.schema.names:
-                as_loaded = pc.or_(as_loaded, pc.match_substring_regex(rows[FILE], _FULL_LOAD_FILE))
+            as_loaded = pc.or_(pc.and_(unordered, described), full)
             keyless = reduce(pc.and_, [self._value(rows, k).is_null() for k in self._keys])
             meaning = pc.if_else(pc.and_(blank, as_loaded), "upsert", meaning)
             meaning = pc.if_else(pc.and_(pc.and_(blank, keyless), described), "skip", meaning)
         if meaning.null_count:
             raise self._unknown(chunk, pc.index(meaning.is_null(), True).as_py(), codes)
-        needs_order = pc.invert(pc.or_(blank, pc.is_in(codes, pa.array(["r", "read"]))))
-        lost = pc.and_(pc.and_(unordered, needs_order), pc.not_equal(meaning, "skip"))
+        exempt = pc.or_(pc.or_(blank, full), pc.is_in(codes, pa.array(["r", "read"])))
+        lost = pc.and_(pc.and_not(unordered, exempt), pc.not_equal(meaning, "skip"))
         if lost.true_count:
             raise LoadbookError(
                 f"{_where(chunk, pc.index(lost, True).as_py())} has no value in "
@@ -137,7 +141,7 @@ class Decoder:
             )
         for name, values in columns.items():
             if values.type == pa.string() and name in course.layout.sources:
-                left_out = pc.equal(values, _LEFT_OUT).fill_null(False)
+                left_out = pc.is_in(values, _LEFT_OUT)
                 if left_out.true_count and name not in decisive:
                     columns[name], unsent[name] = pc.if_else(left_out, None, values), left_out
 
@@ -171,6 +175,14 @@ class Decoder:
             return before
         alike = (after, before) if after.type == before.type else (shown(after), shown(before))
         return pc.coalesce(*alike)
+
+
+def _of_a_full_load(rows: pa.RecordBatch, codes: pa.Array) -> pa.Array:
+    if FILE not in rows.schema.names:
+        return pa.repeat(False, rows.num_rows)
+    files = rows[FILE].dictionary_encode()
+    named_so = pc.match_substring_regex(files.dictionary, _FULL_LOAD_FILE).take(files.indices)
+    return pc.and_(named_so, pc.is_in(codes.fill_null(""), pa.array(["", "i"])))
 
 
 def _column(records: pa.RecordBatch, name: str) -> pa.Array:

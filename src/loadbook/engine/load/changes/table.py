@@ -23,6 +23,7 @@ from loadbook.model.attempt import Outcome
 from loadbook.model.counts import Counts
 from loadbook.model.receipt import Receipt
 from loadbook.model.source import Chunk
+from loadbook.sources.json.connect import DECODED
 from loadbook.spec.changes import ChangeTable
 
 
@@ -33,6 +34,7 @@ class TableOfChanges(Applying):
     def read(self) -> Read:
         course, reading, series = self.course, self.delivery.reading, self.series
         self._announce()
+        self._warn_of_encodings()
         series.ordered_by_value, series.arrival_breaks_ties = True, bool(course.load.files)
         own = {*self._changes.order, *course.load.watermark} - {*course.load.keys}
         series.incidental = tuple(rule.name for rule in course.layout.rules if rule.source in own)
@@ -52,6 +54,21 @@ class TableOfChanges(Applying):
     def write(self, read: Read) -> Outcome:
         with self._stack:  # on closing, a table in a database clears away all that is staged there
             return super().write(read)
+
+    def _warn_of_encodings(self) -> None:
+        """With its first changes, while the load is being set up."""
+        delivered, held = self.delivery.table, self.table.receipt
+        if delivered is None or (held and held.changes):
+            return
+        names = [column.name for column in delivered.columns]
+        by_debezium = any(name.endswith("source_connector") for name in names)
+        if by_debezium and f"source_{DECODED}" not in names:
+            self.supervisor.note(
+                "warning",
+                "Debezium's values are loaded as the JSON spells them: by default, dates and times "
+                "as numbers, and decimals as base64. To have them decoded, load files that were "
+                "written with `value.converter.schemas.enable=true`.",
+            )
 
     @property
     def _changes(self) -> ChangeTable:

@@ -2,15 +2,18 @@
 
 Otherwise a change that comes late would bring a deleted key back."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from loadbook.compare.changes.series import TOMBSTONES
 from loadbook.compare.spool import Pile, spool
+from loadbook.importing import IMPORTING
+from loadbook.model.cancel import Cancel
 from loadbook.model.receipt import Receipt
 from loadbook.model.target import ORDER, Change, Scope, Table
 
@@ -40,12 +43,38 @@ class Tombstones:
 
     def add(self, files: Sequence[Path], receipt: Receipt, recheck: Callable[[], None]) -> None:
         """Before the rows' own commit, so that none is lost."""
-        rows = (
-            pa.record_batch([*batch.columns, pa.repeat(self.series, batch.num_rows)], _STORED)
-            for batch in Pile.of(files, TOMBSTONES).read(None)
-        )
+        staged = self._staged(Pile.of(files, TOMBSTONES).read(None))
         held = self.table.receipt
         receipt = replace(receipt, sequence=held.sequence + 1 if held else 1)
-        self.table.commit(
-            Change(_STORED, self.table.staging(_STORED).write(rows)), receipt, recheck
+        self.table.commit(Change(_STORED, staged), receipt, recheck)
+
+    def prune(self, cancel: Cancel, recheck: Callable[[], None]) -> int:
+        """Keep only what can still bar a change: each key's last. Tells how many went."""
+        with IMPORTING:
+            from loadbook.compare.workspace import Workspace, in_workspace
+
+        held, files, before = self.table.receipt, self.of(None), self.table.count()
+        assert held is not None
+
+        def work(space: Workspace) -> tuple[int, list[Any]]:
+            space.view("buried", files, TOMBSTONES)
+            space.run("""
+                CREATE TABLE graves AS SELECT key, max({'seq': seq, 'flagged': flagged}) AS last
+                FROM buried GROUP BY key
+            """)
+            if not (needless := before - space.count("graves")):
+                return 0, []
+            kept = space.stream("SELECT key, last.seq, last.flagged FROM graves", TOMBSTONES)
+            return needless, self._staged(kept)
+
+        needless, staged = in_workspace(TOMBSTONES, (), self.scratch, cancel, work)
+        if needless:
+            receipt = replace(held, sequence=held.sequence + 1)
+            self.table.commit(Change(_STORED, staged, replace=True), receipt, recheck)
+        return needless
+
+    def _staged(self, batches: Iterable[pa.RecordBatch]) -> list[Any]:
+        return self.table.staging(_STORED).write(
+            pa.record_batch([*batch.columns, pa.repeat(self.series, batch.num_rows)], _STORED)
+            for batch in batches
         )
