@@ -6,7 +6,8 @@ import pytest
 
 from loadbook.model.cancel import Cancel
 from loadbook.model.changes import Gap
-from tests.changes.binlog.checks import equal_after
+from loadbook.sources.changes.mysql import blanking
+from tests.changes.binlog.checks import equal_after, gap
 
 KINDS = ["int", "varchar(300)", "datetime(3)", "text", "decimal(12,3)", "char(9)"] * 2
 
@@ -53,6 +54,14 @@ def test_the_other_columns_are_unharmed(db, image):
     db.execute("; ".join([f"SET binlog_row_image = {image}", *inserts, *updates, deletes]))
     for copy in copies:
         equal_after(copy, 37)
+
+
+def test_a_row_that_cannot_be_walked_is_a_gap(maria, monkeypatch):
+    maria.execute("CREATE TABLE t (id int PRIMARY KEY, v text)")
+    copy = maria.follow("t", drop=["v"])
+    maria.execute("INSERT INTO t VALUES (1, 'one')")
+    monkeypatch.setattr(blanking, "_plan", lambda sent, nulls: (nulls, [(99, 0, True)]))
+    gap(copy, "could not be decoded")
 
 
 def test_a_value_that_the_server_refuses_is_not_quoted(maria):

@@ -8,6 +8,8 @@ from loadbook.sources.changes.mysql.spool import UPDATE
 
 Blank = Callable[[int, bytes], bytes]  # given an event's kind and rows
 
+_UNREADABLE = b""  # no decoder accepts it, so its load meets a gap
+
 # An image's new bitmap of nulls, then runs of values: bytes, the size of a length that follows
 # them with its value, and whether the run is kept.
 _Plan = tuple[bytes, list[tuple[int, int, bool]]]
@@ -17,8 +19,8 @@ def blanker(table_map: bytes, needed: Callable[[str], bool]) -> Blank | None:
     """None if every column is needed."""
     try:
         fields = [(field, needed(name)) for name, field in layout_of(table_map).items()]
-    except (Gap, ValueError, LookupError):  # its load meets the same fault, before any row
-        return lambda kind, rows: b""
+    except (Gap, ValueError, LookupError):
+        return lambda kind, rows: _UNREADABLE
     return None if all(keep for _, keep in fields) else _Blanker(fields)
 
 
@@ -46,9 +48,7 @@ class _Blanker:
                     if keep:
                         kept.append(rows[at:stop])
                     at = stop
-        if at != end:
-            raise ValueError("a row does not end with its event")
-        return b"".join(kept)
+        return b"".join(kept) if at == end else _UNREADABLE
 
     def _side(self, present: bytes) -> tuple[list[tuple[Field, bool]], int, dict[bytes, _Plan]]:
         if present not in self._sides:

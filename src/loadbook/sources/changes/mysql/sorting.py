@@ -138,10 +138,7 @@ class Sorter:
             rows = body[start:end] + ev.inflated(body[end:])
         else:
             rows = body[start:]
-        try:
-            self._add(spool, kind, at, layout, blank(kind, rows) if blank else rows)
-        except ValueError:
-            spool.broken = (at, "a row in the log could not be decoded")
+        self._add(spool, kind, at, layout, blank(kind, rows) if blank else rows)
 
     def _add(self, spool: Spool, kind: int, at: int, layout: int, rows: bytes) -> None:
         if spool not in self._open:
