@@ -5,9 +5,10 @@ import threading
 import pytest
 from starlette.testclient import TestClient
 
+from loadbook.control.alert_queue import AlertQueue
 from loadbook.engine.alerts.delivery import Courier
 from loadbook.engine.planning.workspace import Workspace
-from loadbook.errors import Unreachable
+from loadbook.errors import LoadbookError, Unreachable
 from loadbook.sources.changes.mysql.log import MysqlLog
 from loadbook.sources.changes.postgres.log import PostgresLog
 from loadbook.spec.alerts import Alert
@@ -201,3 +202,38 @@ def test_a_binlog_is_shared_and_shown_and_leaves_nothing_behind(tmp_path, mariad
     crm.loads = {"a": {"table": "a", "pattern": "snapshot_merge"}}
     crm.save()
     assert "release" not in crm.run().text + crm.cli("status").text
+
+
+def test_a_rule_tells_once_of_each_gap_that_a_run_has_healed(tmp_path, mariadb, monkeypatch):
+    sent = []
+    monkeypatch.setattr(Courier, "deliver", lambda *_: None)
+    monkeypatch.setattr(AlertQueue, "put", lambda _, db, rule, said, run: sent.append(said))
+    crm = Followed(tmp_path, mariadb, "ab")
+    crm.loads["b"] |= {"pattern": "scd2_merge", "changes": "log"}
+    rule = {"via": "mail", "to": "ops@example.com", "outcomes": ["gap"]}
+    crm.site["connections"]["mail"] = {"type": "smtp", "sender": "loads@example.com"}
+    crm.site["alerts"] = {"history": rule | {"select": "b"}, "usual": rule | {"outcomes": "failed"}}
+    crm.save()
+    crm.run()
+    mariadb.execute("RESET MASTER")
+    crm.run()
+    crm.site["alerts"]["newer"] = rule
+    crm.save()
+    crm.run()
+    ((found,),) = (message.findings for message in sent)
+    assert (found.job, "was reset" in found.why, "its history" in found.why) == ("b", True, True)
+    mariadb.execute("ALTER TABLE a ADD w int DEFAULT 1")
+    crm.run()
+    assert [(one.about["rule"], one.subject) for one in sent[1:]] == [
+        ("newer", "[shop/dev] 1 gap (a)")
+    ]
+
+
+def test_a_binlog_that_cannot_be_followed_is_not_said_to_be_kept(tmp_path, mariadb, monkeypatch):
+    def refuse(*_):
+        raise LoadbookError("It is off.")
+
+    monkeypatch.setattr(MysqlLog, "_ready", refuse)
+    crm = Followed(tmp_path, mariadb, "a")
+    assert "keeps its change log" not in crm.run(status=1).text
+    assert crm.log()["look_error"] == "It is off."

@@ -4,12 +4,14 @@ import hashlib
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from datetime import datetime
 
 from loadbook.model.alert import NO_RUN, Finding, JobEnd, Mark, RunEnd
 
 CAUSES_PER_JOB = 3  # in one run; a cause that is worded anew each time must not flood
 
 _AILING, _LATE, _DIED, _SUCCEEDED, _REFUSED = "ailing", "late", "died", "succeeded", "refused"
+_GAP = "gap"
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,16 @@ class Memory:
                 self._replace(lapse)
                 self._ails(job, since + 1)
                 findings.append(Finding(job, "late", why))
+        return findings
+
+    def of_gaps(self, gaps: Mapping[str, tuple[datetime, str]]) -> list[Finding]:
+        """`gaps` says when and why each of the rule's loads last had to leave its change log."""
+        findings = []
+        for job, (when, why) in sorted(gaps.items()) if self._tells(_GAP) else ():
+            mark = Mark(NO_RUN, job, _GAP, when.isoformat())
+            if mark not in self._of(NO_RUN, job, _GAP):
+                self._replace(mark)
+                findings.append(Finding(job, _GAP, why))
         return findings
 
     def of_refusal(self, batch: str, last_call: str) -> bool:

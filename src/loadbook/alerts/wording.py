@@ -54,6 +54,11 @@ class Author:
         commands = {"For details": self._command("status")}
         return self._message(", ".join(_tally(findings)), "late", lines, findings, commands, {})
 
+    def of_gaps(self, findings: Sequence[Finding]) -> Message:
+        lines = [f"A gap in a change log cost a new snapshot for {_jobs(len(findings))}."]
+        commands = {"For details": self._command("why", name=findings[0].job)}
+        return self._message(", ".join(_tally(findings)), "gap", lines, findings, commands, {})
+
     def of_refusals(self, refusals: Sequence[Refusal]) -> Message:
         lines = [f"Batch {one.batch} is due for {one.business_date}." for one in refusals]
         lines.append("Nothing was started, because of this:")

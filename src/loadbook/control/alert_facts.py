@@ -1,6 +1,7 @@
 """What alert rules need to know, read from the ledger: a killed process tells nobody anything."""
 
 from collections.abc import Collection, Mapping
+from datetime import datetime
 from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam, func, select
@@ -12,6 +13,7 @@ from loadbook.control.schema import (
     alert_reviews,
     attempts,
     catalog_changes,
+    catalog_versions,
     job_states,
     remote_runs,
     runs,
@@ -47,6 +49,13 @@ class AlertFacts:
             if removed:
                 del first[name]
         return first
+
+    def published_at(self, version: int) -> datetime:
+        its = self._scope.owns(catalog_versions) & (catalog_versions.c.version >= version)
+        moment: datetime = self._db.scalar(
+            select(func.min(catalog_versions.c.published_at)).where(its)
+        )
+        return moment
 
     def take_ended_runs(self, since_version: int, precursors: Collection[str]) -> list[RunEnd]:
         """Those that have ended since they were last taken, and those whose process is gone."""

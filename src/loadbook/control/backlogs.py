@@ -78,6 +78,17 @@ def load_in_log(
     return LoadInLog(position, place.as_of, place.gap, place.gap_at, log)
 
 
+def healed_gaps(db: Connection, scope: Scope, specs: Specs) -> dict[str, tuple[datetime, str]]:
+    """By job, when and why it last met a gap, once the snapshot for that has been committed."""
+    loads = [load for loads in followers(specs).values() for load in loads]
+    return {
+        job: (place.gap_at, place.gap)
+        for job, place in (places(db, scope, loads) if loads else {}).items()
+        if place.gap and place.gap_at and place.receipt and place.as_of
+        if place.as_of >= place.gap_at
+    }
+
+
 def unfollowed(row: Row[Any], loads: Sequence[Load]) -> tuple[str, ...]:
     """A table that a load may be reading under another spelling counts as followed."""
     followed: dict[str, set[str]] = {}

@@ -22,7 +22,9 @@ from loadbook.spec.values import (
     lower_case,
 )
 
-Outcome = Literal["failed", "unknown", "cancelled", "blocked", "late", "recovered", "succeeded"]
+Outcome = Literal[
+    "failed", "unknown", "cancelled", "blocked", "late", "gap", "recovered", "succeeded"
+]
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)  # the gravest first
 
 _ALSO_CALLED = {

@@ -1,7 +1,7 @@
-"""What a rule with limits on change logs has to say of them."""
+"""What a rule has to say of change logs: the limits that they pass, and their gaps."""
 
-from collections.abc import Collection, Iterator, Sequence
-from datetime import timedelta
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from datetime import datetime, timedelta
 
 from loadbook.alerts.change_logs import LogAuthor
 from loadbook.alerts.wording import Author
@@ -32,6 +32,20 @@ def news_of_logs(
         if log.connection in watched or (for_all and not log.loads)
     }
     return LogAuthor(**vars(author)).of_logs(worries, marks)
+
+
+def news_of_gaps(
+    specs: Specs, chosen: Collection[str], gaps: Mapping[str, tuple[datetime, str]], since: datetime
+) -> dict[str, tuple[datetime, str]]:
+    """Those that are a rule's concern, each with its cause as a sentence."""
+    found = {}
+    for job, (when, why) in gaps.items():
+        if job in chosen and when >= since:
+            told = f"The table was read again in full, and merged, because {why.rstrip('.')}."
+            if specs.loads[job].pattern == "scd2_merge":
+                told += " Versions that came and went in the gap are not in its history."
+            found[job] = when, told
+    return found
 
 
 def _worries(rule: Alert, log: LogStatus) -> Iterator[tuple[str, str]]:

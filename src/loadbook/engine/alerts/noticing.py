@@ -13,12 +13,12 @@ from loadbook.alerts.wording import Author
 from loadbook.control import calls
 from loadbook.control.alert_facts import AlertFacts
 from loadbook.control.alert_queue import AlertQueue
-from loadbook.control.backlogs import log_statuses
+from loadbook.control.backlogs import healed_gaps, log_statuses
 from loadbook.control.freshness import late_jobs
 from loadbook.control.scope import Scope
 from loadbook.control.store import Control
 from loadbook.engine import policy
-from loadbook.engine.alerts.change_logs import news_of_logs
+from loadbook.engine.alerts.change_logs import news_of_gaps, news_of_logs
 from loadbook.engine.events import RunResult
 from loadbook.errors import LoadbookError
 from loadbook.model.alert import JobEnd, Message, RunEnd
@@ -50,6 +50,8 @@ def queue_news(
         late = _late(db, control.scope, specs, facts.paused) if minds_lateness else {}
         minds_logs = any(rule.watches_logs for rule in rules)
         logs = log_statuses(db, control.scope, specs) if minds_logs else ()
+        minds_gaps = any("gap" in rule.outcomes for rule in rules)
+        gaps = healed_gaps(db, control.scope, specs) if minds_gaps else {}
         marks = facts.marks([run.run for run, _ in ended])
         for rule in rules:
             before = marks.get(rule.name, set())
@@ -66,6 +68,10 @@ def queue_news(
                 and memory.of_refusal(one.batch, facts.last_ended(one.batch))
             ]:
                 queue.put(db, rule, author.of_refusals(unheard), None)
+            if gaps and "gap" in rule.outcomes:
+                chosen, born = _chosen(rule, specs), facts.published_at(since)
+                if findings := memory.of_gaps(news_of_gaps(specs, chosen, gaps, born)):
+                    queue.put(db, rule, author.of_gaps(findings), None)
             after = memory.marks
             if rule.watches_logs:
                 messages, after = news_of_logs(author, specs, _chosen(rule, specs), logs, after)

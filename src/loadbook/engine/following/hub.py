@@ -4,6 +4,7 @@ import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Self
 
+from loadbook.control.backlogs import KEEPS_A_SLOT
 from loadbook.control.calls import Call
 from loadbook.control.entries import Operation
 from loadbook.control.positions import Place, Positions
@@ -78,6 +79,8 @@ class Hub:
                 reset = [(load, place) for load, place in self._resetting if load.source == name]
                 follower.settle(reset)
             except Exception as error:
+                if self._connections.specs.connections[name].type != KEEPS_A_SLOT:
+                    continue  # no other source waits for loadbook, and `status` has the cause
                 cause = str(error) if isinstance(error, LoadbookError) else type(error).__name__
                 self._setting.tell.warn(
                     f"The source of {name!r} keeps its change log until a later run can let it "
