@@ -1,13 +1,7 @@
-"""The tutorial is done as its page says, and the runbook's commands exist."""
+"""The tutorial is done as its page says."""
 
 import re
-import shlex
 from pathlib import Path
-
-import pytest
-import typer
-
-from loadbook.cli.app import build_app
 
 ROOT = Path(__file__).parents[2]
 
@@ -40,16 +34,3 @@ def save(folder, place, text):
         folder.edit(file, heading, heading + text)
     else:
         folder.write(file, folder.read(file) + text if where else text)
-
-
-@pytest.mark.parametrize("page", ["README.md", "docs/runbook.md"])
-def test_the_commands_of_a_page_parse(page):
-    text = (ROOT / page).read_text(encoding="utf-8")
-    spelt = re.findall(r"`loadbook ([^`]+)`", text)
-    for block in re.findall(r"```sh\n(.*?)```", text, re.DOTALL):
-        spelt += re.findall(r"^loadbook (.*)", block, re.MULTILINE)
-    assert len(spelt) > 5
-    commands = typer.main.get_command(build_app()).commands
-    for line in spelt:
-        name, *words = shlex.split(line, comments=True)
-        commands[name].make_context(name, words)

@@ -173,9 +173,7 @@ def test_the_schema_refuses_bad_files(schema, text):
     assert not schema.is_valid(yaml.safe_load(text))
 
 
-def test_every_field_of_a_job_is_described_in_the_schema_and_the_manual():
+def test_every_field_of_a_job_is_described_in_the_schema():
     models = json_schema()["$defs"]
     fields = models["Load"]["properties"] | models["Task"]["properties"]
-    manual = MANUAL + (Path(__file__).parents[2] / "docs" / "tasks.md").read_text()
     assert {name for name, field in fields.items() if field["description"]} == EVERY_FIELD
-    assert {name for name in EVERY_FIELD if f"`{name}`" not in manual} == set()

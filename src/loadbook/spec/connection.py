@@ -14,5 +14,8 @@ class Connection(Spec):
     description: str | None = Field(default=None, description="What it is.")
     timezone: Zone | None = Field(default=None, description="Of its timestamps without a zone.")
     max_parallel: int | None = Field(
-        default=None, ge=1, le=10_000, description="How many jobs and readers may use it at once."
+        default=None,
+        ge=1,
+        le=10_000,
+        description="How many jobs and readers may use it at once, over all processes.",
     )

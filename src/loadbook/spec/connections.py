@@ -50,8 +50,10 @@ class SqlServerAuth(Spec):
     """Microsoft Entra's ways to sign in, and Windows's."""
 
     type: Literal["service_principal", "managed_identity", "entra_default", "windows"]
-    client_id: str | Secret | None = None  # of the service principal or user-assigned identity
-    client_secret: Secret | None = None
+    client_id: str | Secret | None = Field(
+        default=None, description="Of the service principal or user-assigned identity."
+    )
+    client_secret: Secret | None = Field(default=None, description="Of the service principal.")
 
     @model_validator(mode="after")
     def _fields_suit_the_type(self) -> Self:
@@ -67,7 +69,9 @@ class SqlServerAuth(Spec):
 
 class SqlServerConnection(ServerConnection):
     type: Literal["sqlserver"] = "sqlserver"
-    auth: SqlServerAuth | None = None  # in place of user and password
+    auth: SqlServerAuth | None = Field(
+        default=None, description="In place of `user` and `password`."
+    )
 
 
 class OracleConnection(ServerConnection):
@@ -76,8 +80,8 @@ class OracleConnection(ServerConnection):
 
 class SqlalchemyConnection(Connection):
     type: Literal["sqlalchemy"] = "sqlalchemy"
-    url: str | Secret
-    password: Secret | None = None
+    url: str | Secret = Field(description="Without its password, unless it is a secret whole.")
+    password: Secret | None = Field(default=None, description="{secret: NAME}, never the value.")
 
 
 class DeltaConnection(Connection, LakeLocation):

@@ -143,7 +143,9 @@ class Job(Spec):
     owner: str | None = Field(default=None, description="Whom to ask about it.")
     description: str | None = Field(default=None, description="What it is for.")
     tags: Names = Field(default=(), description="For selection, as tag:NAME.")
-    sla: TimeLimit | None = Field(default=None, description="The job's service level, such as 2h.")
+    sla: TimeLimit | None = Field(
+        default=None, description="It is late after this long without a success."
+    )
     timeout: TimeLimit | None = Field(default=None, description="End an attempt after this long.")
     renamed_from: Name | None = Field(
         default=None, description="The old name, whose table, position and history carry over."
@@ -158,7 +160,7 @@ class Load(Job):
     model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
 
     retries: int = Field(default=2, ge=0, le=1000, description="More tries after a passing error.")
-    source: Text = Field(description="The connection to read.")
+    source: Text = Field(description="The connection to read. Default: the only one that fits.")
     table: Text | None = Field(
         default=None, description="The table or view to read: name, or schema.name."
     )
@@ -172,7 +174,7 @@ class Load(Job):
     source_schema: Text | None = Field(
         default=None, alias="schema", description="The source table's schema."
     )
-    target: Text = Field(description="The connection to write to.")
+    target: Text = Field(description="The connection to write to. Default: the only one that fits.")
     target_table: Name | None = Field(default=None, description="Default: the job's name.")
     target_partitions: Names = Field(default=(), description="Partition a Delta table by these.")
 

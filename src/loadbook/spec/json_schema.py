@@ -1,5 +1,6 @@
 """A JSON Schema of loadbook.yaml and of the YAML files under jobs/, for editors."""
 
+from datetime import timedelta
 from typing import Any
 
 from pydantic import BaseModel
@@ -15,7 +16,7 @@ from loadbook.spec.reading.connections import CONTROL_TYPES
 from loadbook.spec.reading.job_tables import JobTable
 from loadbook.spec.stores import STORE_TYPES, store_model
 from loadbook.spec.tasks import Task
-from loadbook.spec.values import SCALAR
+from loadbook.spec.values import SCALAR, format_duration
 
 Schema = dict[str, Any]
 
@@ -23,6 +24,10 @@ Schema = dict[str, Any]
 class _AsTyped(GenerateJsonSchema):
     def str_schema(self, schema: Any) -> Schema:
         return {**super().str_schema(schema), **SCALAR}
+
+    def encode_default(self, dft: Any) -> Any:
+        """An editor inserts a default as it stands, and specs do not take ISO durations."""
+        return format_duration(dft) if isinstance(dft, timedelta) else super().encode_default(dft)
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
@@ -48,7 +53,7 @@ def json_schema() -> Schema:
     }
     definitions["Defaults"] = {
         **definitions["Load"],
-        "description": "Fields for the jobs that do not give them.",
+        "description": "The fields of a load or a task.",
         "properties": {**definitions["Load"]["properties"], **for_tasks},
     }
     definitions["Connection"] = _connection()
@@ -101,7 +106,8 @@ def _connection() -> Schema:
 def _overridable() -> Schema:
     return {
         "control": {
-            "description": "Where the catalog and the runs are kept.",
+            "description": "Where the catalog and the runs are kept: a sqlite or postgres "
+            "connection. Default: SQLite at .loadbook/control.db.",
             **_ref("Connection"),
             "properties": {"type": {"enum": list(CONTROL_TYPES)}},
         },
@@ -121,7 +127,10 @@ def _overridable() -> Schema:
             "type": ["array", "null"],
             "items": _ref("JobTable"),
         },
-        "defaults": _ref("Defaults"),
+        "defaults": {
+            "description": "Fields for the jobs that do not give them.",
+            **_ref("Defaults"),
+        },
         "loads": _named("Load", "Loads, by name."),
         "tasks": _named("Task", "Tasks, by name."),
         "alerts": _named("Alert", "Who is told of what, by the rule's name."),

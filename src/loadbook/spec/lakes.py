@@ -33,28 +33,32 @@ ServerUrl = Annotated[str, AfterValidator(_server_url)]
 
 class KeyAuth(Spec):
     type: Literal["key"]
-    key: Secret  # S3's secret access key, or Azure's account key
-    key_id: str | Secret | None = None  # S3's access key id
-    session_token: Secret | None = None
+    key: Secret = Field(description="S3's secret access key, or Azure's account key.")
+    key_id: str | Secret | None = Field(default=None, description="S3's access key id.")
+    session_token: Secret | None = Field(default=None, description="Of a temporary S3 key.")
 
 
 class SasAuth(Spec):
     type: Literal["sas"]
-    token: Secret
+    token: Secret = Field(description="A shared access signature.")
 
 
 class ServicePrincipalAuth(Spec):
     type: Literal["service_principal"]
-    tenant_id: str | Secret
-    client_id: str | Secret
-    client_secret: Secret
-    authority: ServerUrl | None = None  # by default, Azure's public cloud
+    tenant_id: str | Secret = Field(description="The Entra tenant's id.")
+    client_id: str | Secret = Field(description="The application's id.")
+    client_secret: Secret = Field(description="The application's secret.")
+    authority: ServerUrl | None = Field(
+        default=None, description="Entra's address, in a sovereign cloud."
+    )
 
 
 class ManagedIdentityAuth(Spec):
     type: Literal["managed_identity"]
-    client_id: str | Secret | None = None  # of a user-assigned identity
-    identity_endpoint: ServerUrl | None = None  # by default, the machine's own
+    client_id: str | Secret | None = Field(default=None, description="Of a user-assigned identity.")
+    identity_endpoint: ServerUrl | None = Field(
+        default=None, description="Default: the machine's own."
+    )
 
 
 LakeAuth = Annotated[
@@ -77,11 +81,13 @@ class Bucket(NamedTuple):
 
 
 class LakeLocation(Spec):
-    path: str
-    endpoint: ServerUrl | None = None  # of a store other than the cloud's own, such as MinIO
-    region: str | None = None
-    account: str | None = None  # for an az:// path
-    auth: LakeAuth | None = None  # none: what the environment offers
+    path: str = Field(description="A folder, or an s3://, abfss:// or az:// address.")
+    endpoint: ServerUrl | None = Field(
+        default=None, description="Of a store other than the cloud's own, such as MinIO."
+    )
+    region: str | None = Field(default=None, description="Of an S3 bucket.")
+    account: str | None = Field(default=None, description="The storage account of an az:// path.")
+    auth: LakeAuth | None = Field(default=None, description="Default: what the environment offers.")
 
     def bucket(self) -> Bucket | None:
         """None for a folder on a disk."""

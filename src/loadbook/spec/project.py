@@ -52,7 +52,7 @@ def is_outside_asset(named: str) -> bool:
 
 
 class Stage(Spec):
-    name: Name
+    name: Name = Field(description="What jobs give as their `stage`.")
     enabled: bool = Field(default=True, description="If false, none of its jobs runs.")
 
 
@@ -63,7 +63,9 @@ class Batch(Spec):
     select: Names = Field(default=(), description="Only these jobs: name, raw_*, tag:ap, +name.")
     exclude: Names = Field(default=(), description="Jobs to leave out, written as in `select`.")
     schedule: Annotated[str, AfterValidator(_cron)] | None = Field(
-        default=None, description='Five cron fields, such as "0 3 * * *".'
+        default=None,
+        description='Five cron fields, such as "0 3 * * *"; or @hourly, @daily, @weekly, '
+        "@monthly or @yearly.",
     )
     timezone: Zone | None = Field(default=None, description="Of the schedule: Europe/London.")
     upstream_assets: Names = Field(
@@ -99,7 +101,7 @@ class Settings(Spec):
 
     mask_key: Secret = Field(
         default_factory=lambda: Secret(secret="LOADBOOK_MASK_KEY"),
-        description="The key with which masked columns are hashed.",
+        description="Hashes masked columns. Default: LOADBOOK_MASK_KEY.",
     )
     lease_timeout: TimeLimit = Field(
         default=timedelta(seconds=60),

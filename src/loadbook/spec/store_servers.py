@@ -41,7 +41,10 @@ class DatabricksStore(ServerStore):
 
 class VaultToken(Spec):
     type: Literal["token"] = "token"
-    token: Secret = Field(default_factory=lambda: Secret(secret="VAULT_TOKEN"))
+    token: Secret = Field(
+        default_factory=lambda: Secret(secret="VAULT_TOKEN"),
+        description="Default: {secret: VAULT_TOKEN}.",
+    )
 
 
 class VaultAppRole(Spec):
