@@ -2,13 +2,13 @@
 
 import json
 
-import chdb
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 
 from loadbook.errors import LoadbookError
 from loadbook.targets.delta import staging
+from tests.delta import clickhouse
 
 
 def table(rig):
@@ -119,7 +119,7 @@ def test_an_independent_reader_agrees_on_filters_after_merges(rig, small_files, 
         "f > 1": [big],
     }.items():
         query = f"SELECT id FROM deltaLakeLocal('{rig.place.root / 't'}') WHERE {condition}"
-        found = json.loads(chdb.query(query, "JSONCompact").bytes())["data"]
+        found = json.loads(clickhouse.query(query, "JSONCompact").bytes())["data"]
         assert sorted(int(id) for (id,) in found) == ids, condition
     for row in rig.table().to_pylist():
         for name in ("id", "v", "at", "price", "day"):

@@ -5,7 +5,6 @@ import random
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
-import chdb
 import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -14,6 +13,7 @@ import pytest
 from loadbook.model.target import PLACE, Change, Ends, Scope
 from loadbook.targets.delta import edits, rewriting, staging, thrift
 from loadbook.targets.delta.splicing import Donor
+from tests.delta import clickhouse
 from tests.targets.bench import Bench, commit, scan
 from tests.targets.places import open_place
 
@@ -134,10 +134,12 @@ def test_every_reader_agrees_on_rows_and_statistics_after_any_edits(bench, monke
         meant = [row["id"] for row in wanted if row["price"] == top]
         query = f"SELECT id FROM {{}} WHERE price >= CAST('{top}' AS Decimal(12, 2)) ORDER BY id"
         assert duckdb.sql(query.format(f"'{path}'")).fetchall() == [(id,) for id in meant]
-        found = chdb.query(query.format(f"deltaLakeLocal('{bench.place.root / 't'}')"), "CSV")
+        found = clickhouse.query(query.format(f"deltaLakeLocal('{bench.place.root / 't'}')"), "CSV")
         assert list(map(int, found.bytes().split())) == meant
         sums = f"SELECT count(), sum(small), sum(length(tags)) FROM file('{path}')"
-        assert list(map(int, json.loads(chdb.query(sums, "JSONCompact").bytes())["data"][0])) == [
+        assert list(
+            map(int, json.loads(clickhouse.query(sums, "JSONCompact").bytes())["data"][0])
+        ) == [
             len(rows),
             sum(row["small"] or 0 for row in wanted),
             sum(len(row["tags"] or ()) for row in wanted),

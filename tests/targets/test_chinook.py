@@ -4,9 +4,9 @@ import json
 import subprocess
 import sys
 
-import chdb
 import pytest
 
+from tests.delta import clickhouse
 from tests.targets.places import KINDS, open_place
 
 
@@ -65,6 +65,6 @@ def test_chinook_arrives_value_for_value_and_follows_a_change(
         monkeypatch.chdir(place.root)  # chdb reads only below the current folder
         for condition in ("TrackId <= 10", "UnitPrice >= 1", "Composer IS NULL", "Bytes < 200000"):
             ask = f"SELECT TrackId FROM {{}} WHERE {condition} ORDER BY TrackId"
-            found = chdb.query(ask.format(f"deltaLakeLocal('{place.root / 'Track'}')"), "CSV")
+            found = clickhouse.query(ask.format(f"deltaLakeLocal('{place.root / 'Track'}')"), "CSV")
             expected = [track for (track,) in shop.query(ask.format("Track"))]
             assert list(map(int, found.bytes().split())) == expected != [], condition
