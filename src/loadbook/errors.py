@@ -66,5 +66,5 @@ def import_extra(module: str, *, extra: str) -> ModuleType:
             raise
         raise LoadbookError(
             f"This needs the '{extra}' extra ({error.name} is not installed). Install it with: "
-            f'pip install "loadbook[{extra}]", or in a clone: pip install ".[{extra}]"'
+            f'pip install "path/to/loadbook[{extra}]", giving the path of your clone.'
         ) from None

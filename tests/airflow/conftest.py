@@ -18,8 +18,8 @@ def airflow_server():
 
 
 @pytest.fixture
-def airflow(airflow_server, tmp_path):
-    return airflow_server.copy(tmp_path / "airflow")
+def airflow(airflow_server):
+    return airflow_server.clear()
 
 
 @pytest.fixture

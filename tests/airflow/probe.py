@@ -1,10 +1,15 @@
-"""Run by Airflow's own Python, with no loadbook test code: `probe.py COMMAND ARGUMENTS...`."""
+"""Run by Airflow's own Python, with no loadbook test code: `probe.py FUNCTION ARGUMENTS...`.
 
+With no words, it makes a call for each line of its input, and all other output goes to stderr."""
+
+import gc
 import json
+import os
 import runpy
 import site
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 
 def parse(file, *packages):
@@ -72,7 +77,7 @@ def ticks(cases):
     from airflow.timetables.trigger import CronTriggerTimetable
 
     found = []
-    for schedule, zone, first, last in json.loads(cases):
+    for schedule, zone, first, last in cases:
         table, moments, info = CronTriggerTimetable(schedule, timezone=zone), [], None
         within = TimeRestriction(pendulum.parse(first), pendulum.parse(last), catchup=True)
         while info := table.next_dagrun_info(
@@ -95,6 +100,32 @@ def run(file):
     return ended
 
 
+def command(*words):
+    from airflow.__main__ import main
+
+    sys.argv[1:] = words
+    try:
+        main()
+    except SystemExit as ended:
+        print(ended)
+        return not ended.code
+    return True
+
+
+def serve():
+    with os.fdopen(os.dup(1), "w") as answers:
+        os.dup2(2, 1)
+        for line in sys.stdin:
+            function, arguments, variables = json.loads(line)
+            with patch.dict(os.environ, variables):
+                answer = globals()[function](*arguments)
+            sys.stdout.flush()
+            print(json.dumps(answer, default=str), file=answers, flush=True)
+
+
 if __name__ == "__main__":
-    answer = globals()[sys.argv[1]](*sys.argv[2:])
-    print(f"\n{json.dumps(answer, default=str)}")
+    gc.disable()  # much of the time that Airflow takes to start
+    if sys.argv[1:]:
+        print(f"\n{json.dumps(globals()[sys.argv[1]](*sys.argv[2:]), default=str)}")
+    else:
+        serve()

@@ -1,15 +1,12 @@
 """Real Airflow runs the DAGs, with loadbook installed in another environment."""
 
 import json
-import subprocess
 import time
-from pathlib import Path
 
 import pytest
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("airflow")]
 
-PROBE = Path(__file__).with_name("probe.py")
 AT_ONCE = "default_args={'retry_delay': 0, 'retry_exponential_backoff': 0}"
 
 
@@ -17,9 +14,8 @@ def test_a_failure_a_fix_and_a_rerun_that_loads_only_what_is_missing(airflow, mu
     music.alert(mail)
     music.misspell("album")
     airflow.deploy(music.folder)
-    failed = airflow.command("dags", "test", "music_dev_nightly", "2026-10-01")
-    assert failed.returncode == 1, failed.stdout
-    assert "Did you mean 'Album'?" in failed.stdout
+    assert not airflow.command("dags", "test", "music_dev_nightly", "2026-10-01")
+    assert "Did you mean 'Album'?" in airflow.output
     assert airflow.states() == {
         "loadbook.start": "success",
         "artist": "success",
@@ -32,14 +28,15 @@ def test_a_failure_a_fix_and_a_rerun_that_loads_only_what_is_missing(airflow, mu
     assert (music.run().business_date, music.run().status) == ("2026-10-01", "failed")
 
     music.mend()
-    mended = airflow.command("dags", "test", "music_dev_nightly", "2026-10-01")
-    assert mended.returncode == 0, mended.stdout
-    [(run_id,)] = airflow.query("SELECT run_id FROM dag_run")
+    assert airflow.command("dags", "test", "music_dev_nightly", "2026-10-01"), airflow.output
+    [(run_id,)] = airflow.query("SELECT run_id FROM dag_run ORDER BY id DESC LIMIT 1")
     redone = [one.job for one in music.project.log() if one.trigger.endswith(run_id)]
     assert redone == ["album", "track", "invoice"]
     assert [music.rows(table) for table in music.loads] == [2, 3, 1, 2]
     assert (music.run().run, music.run().status, len(mail.mails)) == (1, "succeeded", 1)
-    [(extra,)] = airflow.query("SELECT extra FROM asset_event WHERE source_task_id = 'album'")
+    [(extra,)] = airflow.query(
+        "SELECT extra FROM asset_event WHERE source_task_id = 'album' AND source_run_id = ?", run_id
+    )
     assert json.loads(extra)["rows_written"] == 3
 
 
@@ -55,7 +52,7 @@ def test_failure_policies_pauses_and_retries(airflow, music):
         },
     )
     music.project.pause("artist")
-    ended = airflow.python(PROBE, "run", airflow.deploy(music.folder, AT_ONCE))
+    ended = airflow.ask("run", airflow.deploy(music.folder, AT_ONCE))
     assert [run["state"] for run in ended.values()] == ["failed", "failed"]
     tasks = ended["music_dev_dependents"]["tasks"]
     assert {job: tasks[job][0] for job in music.loads} == {
@@ -94,13 +91,13 @@ def test_connections_and_variables_are_secrets(airflow, music):
     airflow.deploy(music.folder)
     crm = {"conn_type": "generic", "password": values[0], "extra": {"token": values[1]}}
     kept = {"AIRFLOW_CONN_CRM": json.dumps(crm), "AIRFLOW_VAR_KEY": values[2]}
-    done = airflow.command("dags", "test", "music_dev_nightly", **kept)
+    airflow.command("dags", "test", "music_dev_nightly", **kept)
     [attempt] = music.project.log()
     assert f"*** *** *** {[len(value) for value in values]}" in attempt.output
     for said in ("has no variable NONE", "has no connection nowhere", "Did you mean 'token'?"):
         assert said in attempt.output
-    assert "ValueError" in done.stdout
-    assert [value for value in values if value in done.stdout + str(attempt)] == []
+    assert "ValueError" in airflow.output
+    assert [value for value in values if value in airflow.output + str(attempt)] == []
 
 
 def test_a_task_that_is_killed_outright_stops_its_call_cleanly(airflow, music):
@@ -112,12 +109,11 @@ def test_a_task_that_is_killed_outright_stops_its_call_cleanly(airflow, music):
     )
     music.save(loads={}, tasks={"slow": {"python": "work:slow"}})
     airflow.deploy(music.folder)
-    words = [airflow.program, "dags", "test", "music_dev_nightly"]
-    with subprocess.Popen(words, env=airflow.variables, stdout=subprocess.DEVNULL) as worker:
-        try:
-            until(lambda: (music.folder / "begun").exists() or worker.poll())
-        finally:
-            worker.kill()
+    airflow.tell("command", "dags", "test", "music_dev_nightly")
+    try:
+        until((music.folder / "begun").exists)
+    finally:
+        airflow.kill()
     until(lambda: music.attempts() != [("slow", "running")])
     [attempt] = music.project.log()
     assert (attempt.status, attempt.error) == ("cancelled", "Stopped by Airflow.")

@@ -1,6 +1,6 @@
 """What real Airflow makes of a project's specs."""
 
-import json
+import os
 import shutil
 import sqlite3
 import sysconfig
@@ -15,8 +15,10 @@ from loadbook.airflow.ticks import date_of
 from loadbook.engine.dates import business_date
 from loadbook.spec.project import Batch
 from tests.airflow.music import Music
+from tests.servers.airflow import PROBE
 
-PROBE = Path(__file__).with_name("probe.py")
+pytestmark = pytest.mark.xdist_group("airflow")
+
 EXAMPLE = Path(__file__).parents[2] / "examples" / "deploying" / "airflow_dags.py"
 HEAVY = {"pyarrow", "duckdb", "deltalake", "psycopg", "pandas", "numpy", "apprise", "alembic"}
 ODD = ["a b", "a_b", "raw", "loadbook.start", "--$(x) `y`", "é/..x"]
@@ -32,7 +34,7 @@ def project(folder, name):
 def bag(airflow_server, tmp_path_factory):
     """Many DAG files at once, since Airflow takes seconds to start."""
     folder = tmp_path_factory.mktemp("bag")
-    airflow = airflow_server.copy(folder / "airflow")
+    airflow = airflow_server.clear()
 
     music = project(folder, "music")
     music.loads["album"] |= {"owner": "ana", "tags": ["core"], "retries": 5}
@@ -46,11 +48,23 @@ def bag(airflow_server, tmp_path_factory):
         "empty": {"select": ["off"]},
     }
     music.save()
-    airflow.deploy("../../music", "tags=['ours'], default_args={'owner': 'team'}", name="music")
+    dags = airflow.home / "dags"
+    airflow.deploy(
+        os.path.relpath(music.folder, dags),
+        "tags=['ours'], default_args={'owner': 'team'}",
+        name="music",
+    )
 
     odd = project(folder, "odd")
     odd.save(loads={job: odd.load("Track", target_table=f"t{n}") for n, job in enumerate(ODD)})
     airflow.deploy(odd.folder, "pools=True", name="odd")
+
+    logs = project(folder, "logs")
+    logs.spec["connections"]["shop"] = {"type": "postgres", "host": "127.0.0.1", "database": "d"}
+    for load in logs.loads.values():
+        load |= {"pattern": "cdc_merge", "keys": ["id"]}
+    logs.save()
+    airflow.deploy(logs.folder, "pools=True", name="logs")
 
     bad = project(folder, "bad")
     (bad.folder / "jobs").mkdir()
@@ -71,7 +85,9 @@ def bag(airflow_server, tmp_path_factory):
     rows.project.apply()
     rows.project.export(folder / "exported")
     airflow.deploy(rows.folder, name="table")
-    airflow.deploy(rows.folder, "specs='../../exported'", name="exported")
+    airflow.deploy(
+        rows.folder, f"specs={os.path.relpath(folder / 'exported', dags)!r}", name="exported"
+    )
 
     write_project(folder / "big", 400)
     airflow.deploy(folder / "big", name="big")
@@ -86,7 +102,7 @@ def bag(airflow_server, tmp_path_factory):
     text = EXAMPLE.read_text().replace("/srv/music", str(shipped.folder))
     (shipped.folder / ".venv").symlink_to(sysconfig.get_path("data"))
     (airflow.home / "dags" / EXAMPLE.name).write_text(text)
-    return airflow.python(PROBE, "bag", airflow.home / "dags")
+    return airflow.ask("bag", dags)
 
 
 def test_there_is_a_dag_for_each_batch_with_work(bag):
@@ -129,6 +145,13 @@ def test_any_jobs_name_will_do_and_pools_are_by_request(bag):
     tasks = [one for one in bag["dags"]["odd_dev_nightly"]["tasks"].values() if one["group"]]
     assert sorted(one["shown"] for one in tasks) == sorted(ODD)
     assert {one["pool"] for one in tasks} == {"odd_dev_shop"}
+
+
+def test_loads_of_one_change_log_wait_for_a_task_that_they_share(bag):
+    tasks, shared = bag["dags"]["logs_dev_nightly"]["tasks"], "loadbook.changes.raw.shop"
+    assert [name for name in tasks if name.startswith("loadbook.changes")] == [shared]
+    assert {name for name in tasks if shared in tasks[name]["upstream"]} == {"artist", "album"}
+    assert (tasks[shared]["group"], tasks[shared]["pool"]) == ("raw", "logs_dev_shop")
 
 
 def test_edges_grow_with_the_jobs_and_not_their_square(bag):
@@ -180,7 +203,7 @@ def test_each_of_airflows_ticks_is_the_business_date_that_loadbook_gives_it(airf
         for zone, days in changes.items()
         for first in (datetime.fromisoformat(f"2026-{day}T10:20Z") for day in days)
     ]
-    fired = airflow.python(PROBE, "ticks", json.dumps(cases))
+    fired = airflow.ask("ticks", cases)
     for (schedule, zone, first, _), moments in zip(cases, fired, strict=True):
         batch = Batch(name="b", stages=("1",), schedule=schedule, timezone=zone)
         times = (datetime.fromisoformat(first) + timedelta(minutes=30 * n) for n in range(145))

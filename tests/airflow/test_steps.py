@@ -4,59 +4,17 @@ import json
 import subprocess
 import sys
 import threading
-from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
 import pytest
 
-from loadbook import BatchBusy, Cancel, LoadbookError, Project
-from loadbook.airflow.line import Order
-from loadbook.airflow.step import Step
+from loadbook import BatchBusy, LoadbookError, Project
 from loadbook.airflow.ticks import date_of
 from loadbook.control import holds
-from loadbook.engine.planning.workspace import Workspace
+from loadbook.engine.telemetry.endpoint import Endpoint
 from loadbook.errors import Interrupted
 from loadbook.spec.project import Batch
-
-JOBS = ["artist", "album", "track", "invoice"]
-
-
-class DagRun:
-    def __init__(self, music, day="2026-10-01", **facts):
-        self.music, self.cancel, self.others_are_running = music, Cancel(), True
-        self.asked = threading.Event()
-        order = Order(
-            kind="start",
-            batch="nightly",
-            jobs=[],
-            trigger=f"airflow music_dev_nightly scheduled__{day}",
-            moment=f"{day}T02:00:00+00:00",
-            is_tick=True,
-            since=datetime.now(UTC).isoformat(),
-            date=None,
-            again=False,
-            holds=True,
-        )
-        self.order = replace(order, **facts)
-
-    def ask(self, question, about):
-        self.asked.set()
-        return self.others_are_running
-
-    def step(self, kind, jobs):
-        here = Workspace.open(self.music.folder, None)
-        with here.control() as control:
-            order = replace(self.order, kind=kind, jobs=jobs)
-            return Step(order, here, control, self, self.cancel).take()
-
-    def start(self):
-        return self.step("start", []).outcome
-
-    def jobs(self, *names):
-        return [self.step("job", [name]).outcome for name in names]
-
-    def finish(self, known=JOBS):
-        return self.step("finish", known).outcome
+from tests.airflow.dag_run import JOBS, DagRun
 
 
 @pytest.mark.parametrize("control", ["sqlite", "postgres"])
@@ -67,7 +25,7 @@ def test_a_run_is_running_between_its_tasks_and_alerts_once(
         music.save(control=request.getfixturevalue(control).connection)
     music.alert(mail)
     music.misspell("artist", "album")
-    run = DagRun(music)
+    run = DagRun(music.folder)
     assert run.start() == "succeeded"
     assert run.jobs("artist", "album") == ["failed", "failed"]
     assert (music.run().status, music.run().died, mail.mails) == ("running", None, [])
@@ -88,7 +46,7 @@ def test_a_run_is_running_between_its_tasks_and_alerts_once(
 
 def test_finish_repeats_the_other_tasks_errors(music, capsys):
     music.misspell("album")
-    run = DagRun(music)
+    run = DagRun(music.folder)
     run.jobs("album")
     capsys.readouterr()
     assert (
@@ -105,7 +63,7 @@ def test_finish_records_what_one_whole_call_would_have_blocked(music, policy, bl
     music.nightly["on_failure"] = policy
     music.loads["invoice"]["depends_on"] = ["track"]
     music.misspell("album")
-    run = DagRun(music)
+    run = DagRun(music.folder)
     run.jobs("album")
     run.finish()
     assert {one.job for one in music.run().troubles if one.status == "blocked"} == blocked
@@ -113,7 +71,7 @@ def test_finish_records_what_one_whole_call_would_have_blocked(music, policy, bl
 
 def test_a_cleared_task_redoes_only_what_had_not_succeeded(music):
     music.misspell("invoice")
-    run = DagRun(music)
+    run = DagRun(music.folder)
     run.jobs(*JOBS)
     assert run.finish() == "failed"
     music.nightly["schedule"] = "0 5 * * *"  # the logical date is then no tick
@@ -126,18 +84,18 @@ def test_a_cleared_task_redoes_only_what_had_not_succeeded(music):
 
 def test_a_task_that_no_finish_follows_ends_the_run_itself(music):
     music.misspell("invoice")
-    run = DagRun(music)
+    run = DagRun(music.folder)
     run.jobs(*JOBS)
     run.finish()
     music.mend()
-    DagRun(music, holds=False).jobs("invoice")
+    DagRun(music.folder, holds=False).jobs("invoice")
     assert music.run().status == "succeeded"
 
 
 def test_date_and_again_redo_a_run(music):
     music.project.run("nightly", date="2026-09-01")
-    run = DagRun(music, date="2026-09-01", again=True)
-    assert run.jobs("album") == ["succeeded"]
+    run = DagRun(music.folder, date="2026-09-01", again=True)
+    assert run.jobs("album", "album") == ["succeeded"] * 2  # the second time, it was cleared
     assert run.finish() == "succeeded"
     assert [(one.run, one.attempt) for one in music.project.log(select="album")] == [(1, 1), (1, 2)]
 
@@ -146,31 +104,31 @@ def test_paused_and_unpublished_jobs_are_skipped_and_not_owed(music):
     music.loads["artist"]["enabled"] = False
     music.save()
     music.project.pause("album", reason="vendor outage")
-    run = DagRun(music)
+    run = DagRun(music.folder)
     assert run.jobs(*JOBS) == ["skipped", "skipped", "succeeded", "succeeded"]
     assert run.finish() == "succeeded"
 
 
 def test_stop_between_tasks_holds_until_the_dag_run_begins_anew(music):
-    run = DagRun(music)
+    run = DagRun(music.folder)
     run.jobs("artist")
     assert [one.status for one in music.project.stop(reason="maintenance").runs] == ["stopped"]
     assert "maintenance" in run.step("job", ["album"]).message
     assert (run.finish(), music.run().status) == ("failed", "stopped")
     assert music.attempts() == [("artist", "succeeded")]
-    assert DagRun(music).jobs("album") == ["succeeded"]
+    assert DagRun(music.folder).jobs("album") == ["succeeded"]
 
 
 def test_a_dag_run_waits_for_a_live_one_and_ends_a_deserted_one(music, mail):
     music.alert(mail)
-    DagRun(music).jobs("artist")
-    second = DagRun(music, "2026-10-02")
+    DagRun(music.folder).jobs("artist")
+    second = DagRun(music.folder, "2026-10-02")
     impatient = threading.Thread(target=lambda: second.asked.wait() and second.cancel.fire("No."))
     impatient.start()
     with pytest.raises(Interrupted):
         second.start()
     assert music.run().business_date == "2026-10-01"
-    second = DagRun(music, "2026-10-02")
+    second = DagRun(music.folder, "2026-10-02")
     second.others_are_running = False
     assert second.start() == "succeeded"
     assert (music.run().business_date, music.run().status) == ("2026-10-02", "running")
@@ -180,7 +138,7 @@ def test_a_dag_run_waits_for_a_live_one_and_ends_a_deserted_one(music, mail):
 
 def test_a_hold_that_nobody_renews_lapses(music, monkeypatch):
     monkeypatch.setattr(holds, "LAPSE", timedelta(seconds=-1))
-    DagRun(music).start()
+    DagRun(music.folder).start()
     assert music.project.run("nightly", date="2026-10-01").succeeded
 
 
@@ -193,7 +151,7 @@ def test_the_precursor_runs_once_and_its_new_job_runs_at_the_finish(music):
     )
     music.nightly["precursor"] = "add"
     music.save(tasks={"add": {"python": "work:add"}})
-    run = DagRun(music)
+    run = DagRun(music.folder)
     assert [run.start(), *run.jobs(*JOBS), run.finish()] == ["succeeded"] * 6
     assert music.attempts() == sorted((job, "succeeded") for job in (*JOBS, "add", "new"))
 
@@ -203,14 +161,14 @@ def test_a_failed_precursor_ends_the_run_since_no_finish_will(music, mail):
     music.nightly["precursor"] = "add"
     music.save(tasks={"add": {"python": "work:add"}})
     music.alert(mail)
-    assert DagRun(music).start() == "failed"
+    assert DagRun(music.folder).start() == "failed"
     assert (music.run().status, len(mail.mails)) == ("failed", 1)
 
 
 def test_a_batch_is_verified_once_at_the_finish(music, capsys):
     music.nightly["verify"] = "full"
     music.save()
-    run = DagRun(music)
+    run = DagRun(music.folder)
     run.jobs(*JOBS)
     assert "Stage verify" not in capsys.readouterr().out
     assert run.finish() == "succeeded"
@@ -220,7 +178,7 @@ def test_a_batch_is_verified_once_at_the_finish(music, capsys):
 def test_a_try_is_one_attempt_and_a_cancelled_one_may_be_tried_again(music):
     music.code("def flaky():\n    raise ValueError('no')\n")
     music.save(tasks={"flaky": {"python": "work:flaky", "retries": 3}})
-    run = DagRun(music)
+    run = DagRun(music.folder)
     assert run.jobs("flaky") == ["retry"]
     assert music.attempts() == [("flaky", "failed")]
     run.cancel.fire("Stopped by Airflow.")
@@ -282,4 +240,38 @@ def test_a_disabled_batch_refuses_its_tasks(music):
     music.nightly["enabled"] = False
     music.save()
     with pytest.raises(LoadbookError, match="is disabled"):
-        DagRun(music).start()
+        DagRun(music.folder).start()
+
+
+def test_a_run_that_cannot_open_alerts_once(music, mail):
+    music.alert(mail)
+    music.project.apply()
+    music.loads["album"]["patern"] = "append"
+    music.save()
+    for _ in range(2):
+        with pytest.raises(LoadbookError, match="patern"):
+            DagRun(music.folder).start()
+    [sent] = mail.mails
+    assert "nightly: could not start" in sent.subject
+
+
+def test_a_finish_that_is_refused_still_ends_the_run_and_alerts(music, mail):
+    music.alert(mail)
+    run = DagRun(music.folder)
+    run.jobs("artist")
+    music.loads["album"]["patern"] = "append"
+    music.save()
+    with pytest.raises(LoadbookError, match="patern"):
+        run.finish()
+    assert (music.run().status, len(mail.mails)) == ("failed", 1)
+
+
+def test_lineage_has_one_start_and_one_end_of_the_run(music, monkeypatch):
+    sent = []
+    monkeypatch.setattr(Endpoint, "post", lambda _, event, cancel: sent.append(event))
+    music.save(lineage={"url": "http://127.0.0.1:9", "wait": "60s"})
+    for run in (DagRun(music.folder), DagRun(music.folder, trigger="airflow rerun manual")):
+        sent.clear()
+        assert [run.start(), *run.jobs(*JOBS), run.finish()] == ["succeeded"] * 6
+        of_run = [one["eventType"] for one in sent if one["job"]["name"] == "batch:nightly"]
+        assert of_run == ["START", "COMPLETE"]

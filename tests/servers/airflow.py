@@ -2,11 +2,11 @@
 
 import json
 import os
+import shutil
 import sqlite3
 import subprocess
 import sys
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 import loadbook
@@ -14,12 +14,17 @@ from tests.servers.process import server_folder
 from tests.servers.programs import find
 
 SOURCE = Path(loadbook.__file__).parents[1]
+PROBE = Path(__file__).parents[1] / "airflow" / "probe.py"
 
 
-@dataclass(frozen=True)
 class Airflow:
-    program: Path
-    home: Path
+    """Airflow takes seconds to start, so one process of its Python answers every `ask`."""
+
+    def __init__(self, program, home):
+        self.program, self.home = program, home
+        self._probe = None
+        self._log = home / "probe.log"
+        self.output = ""  # of the latest `ask`
 
     @property
     def variables(self):
@@ -34,18 +39,49 @@ class Airflow:
             "OTEL_SDK_DISABLED": "true",
         }
 
-    def copy(self, home):
-        """With a database of its own, which is quicker copied than made."""
-        (home / "dags").mkdir(parents=True)
-        with self._database() as made, closing(sqlite3.connect(home / "airflow.db")) as copied:
-            made.backup(copied)
-        return Airflow(self.program, home)
+    def clear(self):
+        shutil.rmtree(self.home / "dags", ignore_errors=True)
+        (self.home / "dags").mkdir()
+        return self
+
+    def tell(self, function, *arguments, **variables):
+        """Have the probe call one of its functions."""
+        if self._probe is None:
+            with self._log.open("a") as log:
+                self._probe = subprocess.Popen(
+                    [self.program.with_name("python"), "-P", PROBE],
+                    env=self.variables,
+                    cwd=self.home,
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=log,
+                    text=True,
+                )
+        self._log.write_text("")
+        order = json.dumps([function, arguments, variables], default=str)
+        print(order, file=self._probe.stdin, flush=True)
+
+    def ask(self, function, *arguments, **variables):
+        self.tell(function, *arguments, **variables)
+        answer = self._probe.stdout.readline()
+        self.output = self._log.read_text()
+        if not answer:
+            self.kill()
+            raise RuntimeError(f"Airflow's process ended:\n{self.output}")
+        return json.loads(answer)
 
     def command(self, *words, **variables):
-        return self._run(self.program, *words, **variables)
+        """Whether `airflow WORDS...` succeeded."""
+        return self.ask("command", *words, **variables)
+
+    def kill(self):
+        if self._probe:
+            with self._probe as probe:
+                probe.kill()
+            self._probe = None
 
     def python(self, script, *words, **variables):
-        """What the script prints last, as JSON."""
+        """In a fresh process. What the script prints last, as JSON."""
         done = self._run(self.program.with_name("python"), "-P", script, *words, **variables)
         assert done.returncode == 0, done.stdout
         return json.loads(done.stdout.splitlines()[-1])
@@ -89,7 +125,9 @@ def airflow_server():
     program = Path(find("airflow", "airflow"))
     with server_folder("airflow") as folder:
         airflow = Airflow(program, folder)
-        done = airflow.command("db", "migrate")
-        if done.returncode:
-            raise RuntimeError(f"Airflow's database could not be made:\n{done.stdout}")
-        yield airflow
+        try:
+            if not airflow.command("db", "migrate"):
+                raise RuntimeError(f"Airflow's database could not be made:\n{airflow.output}")
+            yield airflow
+        finally:
+            airflow.kill()

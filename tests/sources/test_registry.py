@@ -49,7 +49,7 @@ def test_a_missing_driver_gives_the_install_command(lite, monkeypatch):
     for name in [name for name in sys.modules if name.startswith("loadbook.sources.sql.postgres")]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "adbc_driver_manager", None)
-    with pytest.raises(LoadbookError, match=r'pip install "loadbook\[postgres\]"'):
+    with pytest.raises(LoadbookError, match=r'pip install "path/to/loadbook\[postgres\]"'):
         open_source(connection_from({"type": "postgres", "database": "d"}), lite.access)
 
 

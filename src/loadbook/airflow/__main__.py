@@ -44,7 +44,7 @@ def _carry_out(given: argparse.Namespace) -> None:
         from loadbook.cli import tune_process
 
         tune_process()
-        from loadbook.airflow.step import serve
+        from loadbook.airflow.serving import serve
 
         serve(given.project, given.env, given.line)
         return

@@ -36,7 +36,7 @@ _PAUSES = {
     "retry_exponential_backoff": 2,
     "max_retry_delay": timedelta(minutes=5),
 }
-_OWN_RETRIES = 2  # after a passing error of the call itself: a precursor is retried within it
+_OWN_RETRIES = 2  # after a passing error of the call itself: its jobs are retried within it
 _LONGEST_TAG = 100
 
 
@@ -131,12 +131,40 @@ class _Tasks:
             tasks = [self._task(job, ids[job.name], group) for job in its_jobs]
             for task in tasks:
                 _link([gate], task)
+            self._share_logs(stage, its_jobs, gate, group)
             # A blocked task ends at once, so the jobs alone do not show that earlier ones have.
             before = [gate, *tasks]
         for job in jobs:
             _link([self._by_job[one] for one in job.depends_on], self._by_job[job.name])
         # Under `stop`, one failure ends every later gate while its neighbours are still at work.
         _link(self._by_job.values() if batch.on_failure == "stop" else before, finish)
+
+    def _share_logs(self, stage: str, jobs: Iterable[JobOutline], gate: Any, group: Any) -> None:
+        """One task runs a connection's change-log loads, so that they make one pass between
+        them. Their own tasks then show how each went, and run it alone when cleared."""
+        by_log: dict[str, list[JobOutline]] = {}
+        for job in jobs:
+            if job.log and not job.depends_on:
+                by_log.setdefault(job.log, []).append(job)
+        for log, loads in by_log.items():
+            if len(loads) == 1:
+                continue
+            pool: dict[str, Any] = {"pool": loads[0].pool} if self._pools else {}
+            shared = LoadbookOperator(
+                task_id=names.key(f"loadbook.changes.{stage}.{log}", self._ids),
+                task_group=group,
+                kind="changes",
+                jobs=tuple(load.name for load in loads),
+                retries=_OWN_RETRIES,
+                trigger_rule=self._job_rule,
+                doc=f"Runs {len(loads)} loads in one pass over the change log of {log}.",
+                **self._shared,
+                **pool,
+            )
+            self._ids.add(shared.task_id)
+            _link([gate], shared)
+            for load in loads:
+                _link([shared], self._by_job[load.name])
 
     def _ends(self, jobs: tuple[str, ...]) -> tuple[Any, Any]:
         """As a teardown, `finish` is cleared with any job, and runs in a DAG run that is marked

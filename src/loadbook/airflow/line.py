@@ -9,13 +9,14 @@ from typing import Any, Literal
 from loadbook.errors import LoadbookError, PassingError
 
 Outcome = Literal["succeeded", "skipped", "failed", "retry"]
+Kind = Literal["start", "changes", "job", "finish"]  # `changes` runs loads that share a log
 
 
 @dataclass(frozen=True)
 class Order:
-    kind: Literal["start", "job", "finish"]
+    kind: Kind
     batch: str
-    jobs: list[str]  # a job's own name; for `finish`, every job that has a task
+    jobs: list[str]  # those to run; for `finish`, every job that has a task
     trigger: str
     moment: str  # the logical date, or else when the DAG run was asked for
     is_tick: bool  # the schedule made the DAG run
@@ -23,6 +24,8 @@ class Order:
     date: str | None  # as typed for a manual run
     again: bool
     holds: bool  # `finish` has yet to run
+    is_first_try: bool  # neither retried nor cleared
+    is_last_try: bool
 
 
 @dataclass(frozen=True)

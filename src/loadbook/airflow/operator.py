@@ -5,14 +5,14 @@ import subprocess
 import threading
 from collections.abc import Sequence
 from contextlib import closing, suppress
-from typing import IO, Any, Literal
+from typing import IO, Any
 
 from airflow.sdk import BaseOperator
 from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowSkipException
 
 from loadbook.airflow import names
 from loadbook.airflow.home import Home
-from loadbook.airflow.line import Line, Order, Verdict
+from loadbook.airflow.line import Kind, Line, Order, Verdict
 
 _ENDED = ("success", "failed", "upstream_failed", "skipped")
 _RAISED = {
@@ -31,7 +31,7 @@ class LoadbookOperator(BaseOperator):  # type: ignore[misc]
         *,
         home: Home,
         batch: str,
-        kind: Literal["start", "job", "finish"],
+        kind: Kind,
         jobs: Sequence[str] = (),
         keeps_schedule: bool = True,
         **others: Any,
@@ -57,7 +57,7 @@ class LoadbookOperator(BaseOperator):  # type: ignore[misc]
             self._lifeline.close()
 
     def _order(self, context: Any) -> Order:
-        run, params = context["dag_run"], context["params"]
+        run, params, own = context["dag_run"], context["params"], context["ti"]
         return Order(
             kind=self._kind,
             batch=self._batch,
@@ -68,7 +68,9 @@ class LoadbookOperator(BaseOperator):  # type: ignore[misc]
             since=max(run.start_date or run.run_after, run.run_after).isoformat(),
             date=params.get("date") or None,
             again=bool(params.get("again")),
-            holds=self._kind != "job" or self._finish_follows(context["ti"], run),
+            holds=self._kind in ("start", "finish") or self._finish_follows(own, run),
+            is_first_try=own.try_number <= 1,
+            is_last_try=own.try_number > own.max_tries,
         )
 
     def _finish_follows(self, task_instance: Any, run: Any) -> bool:

@@ -15,6 +15,7 @@ class JobOutline:
     description: str | None
     pool: str | None
     asset: str | None  # a load's
+    log: str | None  # the connection whose change log it follows
 
 
 @dataclass(frozen=True)

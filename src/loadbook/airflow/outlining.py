@@ -95,6 +95,7 @@ def _job(site: Site, job: Load | Task, chosen: set[str]) -> JobOutline:
         description=job.description,
         pool=_pool(site, connection) if connection else None,
         asset=_asset(site, job.name) if isinstance(job, Load) else None,
+        log=connection if isinstance(job, Load) and job.follows_log else None,
     )
 
 

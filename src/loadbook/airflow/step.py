@@ -1,15 +1,12 @@
 """The loadbook call behind one Airflow task."""
 
-import os
-import socket
 import sys
-import threading
-import traceback
-from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
-from pathlib import Path
+from typing import Any
+
+from sqlalchemy import Row
 
 from loadbook.airflow.line import Line, Order, Outcome, Verdict
 from loadbook.airflow.ticks import date_of
@@ -18,6 +15,7 @@ from loadbook.cli.progress import Progress
 from loadbook.cli.screen import Screen
 from loadbook.cli.show.runs import troubles, with_link
 from loadbook.control import holds
+from loadbook.control.attempt_rows import count_columns
 from loadbook.control.calls import HELD, describe
 from loadbook.control.runs import BatchBusy
 from loadbook.control.store import Control
@@ -31,42 +29,12 @@ from loadbook.engine.planning.workspace import Workspace
 from loadbook.engine.run import RunRequest, run_in
 from loadbook.engine.setting import Setting, Teller
 from loadbook.engine.stopping import StopRequests
-from loadbook.errors import Interrupted, LoadbookError, PassingError
 from loadbook.insight.status import Trouble, status
 from loadbook.model.cancel import Cancel
-from loadbook.secrets.keeper import Keeper
-from loadbook.secrets.lent import Lent
+from loadbook.model.counts import Counts
 
 _ASK_AGAIN_SECONDS = 2.0
-
-
-def serve(project: Path, env: str | None, descriptor: int) -> None:
-    line, cancel = Line(socket.socket(fileno=descriptor)), Cancel()
-    os.set_inheritable(descriptor, False)
-    threading.Thread(target=_cancel_when_deserted, args=[cancel], daemon=True).start()
-    if (given := line.receive()) is None:
-        return
-    try:
-        here = Workspace.open(project.resolve(), env)
-        if here.site.secrets.type == "airflow":
-            here = replace(here, secrets=Keeper(Lent(partial(line.ask, "secret"), here.folder)))
-        with here.control() as control:
-            verdict = Step(Order(**given), here, control, line, cancel).take()
-    except LoadbookError as error:
-        may_pass = isinstance(error, PassingError | Interrupted)
-        verdict = Verdict("retry" if may_pass else "failed", str(error))
-    except Exception as error:  # its own text is left out: nothing has checked it for secrets
-        traceback.print_tb(error.__traceback__)
-        fault = type(error).__name__
-        verdict = Verdict("failed", f"loadbook met a fault of its own ({fault}). Please report it.")
-    with suppress(ConnectionError):
-        line.send({"verdict": verdict})
-
-
-def _cancel_when_deserted(cancel: Cancel) -> None:
-    """The task closes our input to stop us, and so does its death by any means."""
-    os.read(sys.stdin.fileno(), 1)
-    cancel.fire("Stopped by Airflow.")
+_TO_REDO = "To redo it, use `loadbook run --again`, or trigger the DAG with `date` and `again`."
 
 
 class Step:
@@ -101,6 +69,8 @@ class Step:
                 f"In catalog version {self._catalog.version}, batch {order.batch!r} does not run "
                 f"{order.jobs[0]!r}. `loadbook plan` shows how the spec files differ from it.",
             )
+        if order.kind == "job" and (verdict := self._settled(order.jobs[0])):
+            return verdict
         while not (stopped := self._why_stopped()):
             if not (obstacle := self._obstacle()):
                 try:
@@ -114,6 +84,33 @@ class Step:
         here = self._here
         after_call(self._control, specs, here.folder, here.secrets, None, self._setting.tell.warn)
         return Verdict("failed", f"{stopped} To resume, clear this task once the DAG run is over.")
+
+    def _last_attempt(self, job: str) -> Row[Any] | None:
+        control = self._control
+        run = control.runs.find(self._order.batch, self._date)
+        return run and holds.last_attempt(control.database, control.scope, run.run, job)
+
+    def _settled(self, job: str) -> Verdict | None:
+        """By this DAG run: in the task that it shares with others, or before it was cleared."""
+        order, last = self._order, self._last_attempt(job)
+        if not last or last.trigger != order.trigger:
+            return None
+        is_news = order.is_first_try and last.started_at >= datetime.fromisoformat(order.since)
+        if last.status == "failed" and is_news:  # and not of a deleted DAG run with the same id
+            return Verdict("failed", last.error or "")
+        if last.status != "succeeded" or not order.holds:  # then it must end the run
+            return None
+        counts = {name: getattr(last, name) for name in count_columns(Counts())}
+        self._screen.line(
+            f"It has succeeded in this DAG run, with {words.number(last.rows_written)} rows "
+            f"written. {_TO_REDO}"
+        )
+        return Verdict("succeeded", facts={"run": last.run, "business_date": self._date, **counts})
+
+    def _is_owed(self, job: str) -> bool:
+        """`again` redoes a job once, however many tasks and tries ask for it."""
+        last = self._last_attempt(job) if self._order.again else None
+        return not last or (last.trigger, last.status) != (self._order.trigger, "succeeded")
 
     def _business_date(self) -> str:
         order, control = self._order, self._control
@@ -151,12 +148,13 @@ class Step:
     def _run(self) -> RunResult:
         order, here = self._order, self._here
         jobs = self._taskless_jobs() if order.kind == "finish" else set(order.jobs)
+        kind = "job" if order.kind == "changes" else order.kind
         request = RunRequest(
             batch=order.batch,
             date=self._date,
             again=order.again,
             trigger=order.trigger,
-            part=Part(order.kind, frozenset(jobs), order.holds),
+            part=Part(kind, frozenset(filter(self._is_owed, jobs)), order.holds),
         )
         republish = partial(catalog_to_run, here, self._control, self._hear)
         return run_in(
@@ -193,6 +191,8 @@ class Step:
         facts = {"run": result.run, "business_date": result.business_date}
         if self._order.kind == "job":
             return replace(self._of_job(result), facts=facts | _counts(result))
+        if self._order.kind == "changes" and result.status != "stopped":
+            return Verdict("succeeded", facts=facts)  # a failure is for its job's task to show
         if result.succeeded:
             if self._order.kind == "finish":
                 self._screen.line(f"Run {result.run} succeeded.")
@@ -220,10 +220,7 @@ class Step:
             return Verdict("skipped", job.error or "")
         if result.succeeded:
             if job is None:
-                self._screen.line(
-                    f"It has already succeeded in run {result.run}, and is not redone. To redo "
-                    "it, use `loadbook run --again`, or trigger the DAG with `date` and `again`."
-                )
+                self._screen.line(f"It has already succeeded in run {result.run}. {_TO_REDO}")
             return Verdict("succeeded")
         why = (job and with_link(job)) or "It was stopped before it began."
         if self._may_pass or self._was_cut_short():

@@ -117,7 +117,8 @@ class Progress:
         self._is_idle = event.resumed and not event.to_run and not self._label
         if self._is_idle:  # the summary says so, in one line
             return
-        verb = "Starting over run" if event.afresh else "Resuming run" if event.resumed else "Run"
+        verb = "Joining run" if event.joined else "Resuming run" if event.resumed else "Run"
+        verb = "Starting over run" if event.afresh else verb
         done = f", {event.already_done:,} already done" if event.already_done else ""
         self._say(
             (f"{verb} {event.run}", "bold"),

@@ -44,6 +44,14 @@ def break_off(database: Database, hold: Row[Any]) -> None:
         calls.end_if_deserted(db, hold)
 
 
+def last_attempt(database: Database, scope: Scope, run: int, job: str) -> Row[Any] | None:
+    attempts = schema.attempts
+    its = scope.owns(attempts) & (attempts.c.run == run) & (attempts.c.job == job)
+    newest = select(attempts).where(its, ~attempts.c.abandoned).order_by(attempts.c.attempt.desc())
+    with database.glance() as db:
+        return db.execute(newest.limit(1)).first()
+
+
 def date_opened_by(database: Database, scope: Scope, batch: str, trigger: str) -> str | None:
     runs = schema.runs
     its = scope.owns(runs) & (runs.c.batch == batch) & (runs.c.trigger == trigger)

@@ -54,6 +54,7 @@ class Run:
     standings: Mapping[str, Standing]  # as this call found them
     to_run: frozenset[str]  # by this call
     paused: Mapping[str, Intervention]  # by job, as this call found them
+    joined: bool = False  # another call was in it, or an orchestrator held it open
 
 
 class Runs:
@@ -112,7 +113,7 @@ class Runs:
             run = Run(
                 row.run, batch, business_date, row.started_at, bool(found), {}, frozenset(), {}
             )
-            run = self._with_work(db, run, jobs, again)
+            run = self._with_work(db, replace(run, joined=bool(live)), jobs, again)
             if found:
                 unfinished = [job for job, was in run.standings.items() if not was.is_done]
                 blocks.lift(db, self._scope, specs, run.number, run.to_run, unfinished)

@@ -112,6 +112,7 @@ class RunStarted:
     to_run: int
     already_done: int
     afresh: bool = False
+    joined: bool = False  # it was live already
 
 
 @dataclass(frozen=True)

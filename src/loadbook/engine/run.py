@@ -215,6 +215,7 @@ class _Running:
             to_run=len(run.to_run - run.paused.keys()),
             already_done=len(self._chosen - run.to_run),
             afresh=request.afresh and run.resumed,
+            joined=run.joined,
         )
         self._setting.tell(started)
         return run

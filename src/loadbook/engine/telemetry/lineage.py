@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from loadbook.control.schema import attempts
@@ -85,14 +86,14 @@ class _Sender:
         self._heard: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._cancel = Cancel()
         self._thread = threading.Thread(target=self._work, name="lineage", daemon=True)
-        self._run = 0
+        self._run, self._joined, self._began = 0, False, datetime.now(UTC)
         self._trouble: str | None = None  # with the event in hand
         self._asked_at: float | None = None  # when the request in flight left
         self._is_done = False
 
     def hear(self, event: object) -> None:
         if isinstance(event, events.RunStarted):
-            self._run = event.run
+            self._run, self._joined = event.run, event.joined
             self._thread.start()
         else:
             self._heard.put(event)
@@ -137,7 +138,8 @@ class _Sender:
 
     def _events(self, chronicle: Chronicle) -> Iterator[Event]:
         run, begun = chronicle.run(self._run), set()
-        yield chronicle.of_run(run, ended=False)
+        if not self._joined:
+            yield chronicle.of_run(run, ended=False)
         for heard in iter(self._heard.get, None):
             about = heard.result if isinstance(heard, events.JobEnded) else heard
             its = (attempts.c.job == about.job, attempts.c.attempt == about.attempt)
@@ -147,7 +149,8 @@ class _Sender:
                     yield chronicle.of_attempt(run, row, ended=False)
                 if not isinstance(heard, events.JobStarted):
                     yield chronicle.of_attempt(run, row, ended=True)
-        if (run := chronicle.run(self._run)).ended_at:  # or else another call is still in it
+        run = chronicle.run(self._run)  # with no end, another call is still in it
+        if run.ended_at and (run.ended_at >= self._began or not self._joined):
             yield chronicle.of_run(run, ended=True)
 
     def _post(self, endpoint: "Endpoint", event: Event) -> None:
