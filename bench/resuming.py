@@ -6,8 +6,11 @@ python -m bench.resuming [--rows 2000000] [--files 10000]
 import argparse
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import psutil
 import pyarrow as pa
@@ -18,10 +21,26 @@ from loadbook.model.cancel import Cancel
 from loadbook.model.receipt import Receipt
 from loadbook.model.target import Change, Opening
 from loadbook.sources.sql import split
+from loadbook.sources.sql.resuming import SqlResumption
 from loadbook.targets.delta.storage import LocalLake
 from loadbook.targets.delta.table import LakeTable
 from tests.scale.rig import SLICES, Rig
 from tests.targets.places import DeltaPlace
+
+
+@contextmanager
+def proving() -> Iterator[list[float]]:
+    """Gives the seconds that each proof takes."""
+    seconds, prove = [], SqlResumption.is_unchanged
+
+    def timed(*arguments):
+        began = time.monotonic()
+        answer = prove(*arguments)
+        seconds.append(time.monotonic() - began)
+        return answer
+
+    with patch.object(SqlResumption, "is_unchanged", timed):
+        yield seconds
 
 
 def retry(folder: Path, rows: int) -> None:
@@ -36,9 +55,12 @@ def retry(folder: Path, rows: int) -> None:
             rig.load(table="w1.wide", pattern="full_reload")
             if name == "retry":
                 rig.run(fail_after=SLICES - 1)
-            job = rig.run()
+            with proving() as proofs:
+                job = rig.run()
             assert place.delta_table("big").count() == job.counts.inserted == rows
             print(f"{name}: {len(rig.read)} slices read, {job.seconds:.2f} s")
+            if proofs:
+                print(f"  of which {len(proofs)} proofs: {sum(proofs):.2f} s")
         stored = sum(path.stat().st_size for path in rig.files())
         in_memory = pq.read_table(rig.files()[0])
         print(

@@ -17,8 +17,27 @@ from tests.crash.soak import PRELOAD
 
 DAY = "2026-01-01"
 SLICES, ROWS = 20, 2000
+CUT = {"table": "items", "partition": {"column": "id", "count": SLICES}}
+RELOAD = {**CUT, "pattern": "full_reload"}
+BY_WATERMARK = {**CUT, "pattern": "incremental_by_watermark", "watermark": "at"}
+ALL = list(range(SLICES))
+NEXT_DAY = "2026-01-02"
 processes = multiprocessing.get_context("forkserver")
 processes.set_forkserver_preload([*PRELOAD, "tests.scale.rig"])
+
+
+def fill(database):
+    database.execute("CREATE TABLE items (id INT PRIMARY KEY, at BIGINT, v VARCHAR(20))")
+    values = ", ".join(f"({n}, {n}, 'v{n}')" for n in range(ROWS))
+    database.execute(f"INSERT INTO items VALUES {values}")
+
+
+def source_rows(database):
+    return [tuple(row) for row in database.query("SELECT id, at, v FROM items ORDER BY id")]
+
+
+def is_exact(rig, database):
+    return rig.rows("id", "at", "v") == source_rows(database)
 
 
 @contextmanager

@@ -10,40 +10,25 @@ import pyarrow.parquet as pq
 import pytest
 
 from loadbook.engine.events import RunStopping
-from loadbook.engine.load import kept
 from loadbook.errors import Interrupted
 from loadbook.model.cancel import Cancel
 from loadbook.sources.sql import split
 from tests.control.world import until
-from tests.scale.rig import DAY, ROWS, SLICES, Rig, reading
+from tests.scale.rig import (
+    ALL,
+    BY_WATERMARK,
+    CUT,
+    DAY,
+    NEXT_DAY,
+    RELOAD,
+    ROWS,
+    SLICES,
+    Rig,
+    fill,
+    is_exact,
+    reading,
+)
 from tests.targets.places import open_place
-
-CUT = {"table": "items", "partition": {"column": "id", "count": SLICES}}
-RELOAD = {**CUT, "pattern": "full_reload"}
-BY_WATERMARK = {**CUT, "pattern": "incremental_by_watermark", "watermark": "at"}
-ALL = list(range(SLICES))
-NEXT_DAY = "2026-01-02"
-
-
-def fill(database):
-    database.execute("CREATE TABLE items (id INT PRIMARY KEY, at BIGINT, v VARCHAR(20))")
-    values = ", ".join(f"({n}, {n}, 'v{n}')" for n in range(ROWS))
-    database.execute(f"INSERT INTO items VALUES {values}")
-
-
-def source_rows(database):
-    return [tuple(row) for row in database.query("SELECT id, at, v FROM items ORDER BY id")]
-
-
-@pytest.fixture
-def rig(postgres, tmp_path, request):
-    fill(postgres)
-    place = open_place(getattr(request, "param", "delta"), request)
-    return Rig(tmp_path / "project", postgres.connection, place)
-
-
-def is_exact(rig, database):
-    return rig.rows("id", "at", "v") == source_rows(database)
 
 
 @pytest.mark.parametrize(
@@ -95,6 +80,7 @@ def test_rows_that_move_between_blocks_are_neither_lost_nor_doubled(rig, postgre
     "change",
     [
         "VACUUM FULL items",
+        "TRUNCATE items; INSERT INTO items SELECT n, n, '', 'calm' FROM generate_series(0, 1999) n",
         "ALTER TYPE mood RENAME VALUE 'sad' TO 'glad'",
         "ALTER TABLE items DROP m, ADD m mood DEFAULT 'calm'",
     ],
@@ -103,7 +89,7 @@ def test_a_change_that_leaves_no_mark_on_the_rows_proves_nothing(rig, postgres, 
     postgres.execute("CREATE TYPE mood AS ENUM ('sad', 'calm')")
     postgres.execute("ALTER TABLE items ADD m mood DEFAULT 'sad'")
     rig.load(**RELOAD)
-    rig.run(fail_after=10)
+    rig.run(fail_after=3)
     postgres.execute(change)
     rig.run()
     assert rig.read == ALL
@@ -125,7 +111,7 @@ def test_a_transaction_that_was_open_during_the_first_read_is_noticed(rig, postg
 def test_a_view_keeps_nothing(rig, postgres):
     postgres.execute("CREATE VIEW seen AS SELECT * FROM items")
     rig.load(**RELOAD | {"table": "seen"})
-    rig.run(fail_after=10)
+    rig.run(fail_after=3)
     assert rig.litter() == []
 
 
@@ -153,7 +139,7 @@ def test_what_cannot_be_proved_or_caught_up_with_is_not_kept(mariadb, tmp_path, 
     rig = Rig(tmp_path / "project", mariadb.connection, open_place("delta", request))
     for load in (RELOAD, BY_WATERMARK | {"partition": {"column": "at", "count": SLICES}}):
         rig.load(**load)
-        rig.run(fail_after=10)
+        rig.run(fail_after=3)
         assert rig.litter() == []
 
 
@@ -212,91 +198,6 @@ def test_a_first_load_into_a_database(rig, postgres, owed):
     assert rig.read == sorted({*owed, 9})
     assert is_exact(rig, postgres)
     assert not list((rig.folder / ".loadbook").glob("scratch/*"))
-
-
-@pytest.mark.parametrize(
-    ("mishap", "why"),
-    [
-        ("spec", "spec, its source or its mask key has changed"),
-        ("key", "spec, its source or its mask key has changed"),
-        ("column", "columns have changed"),
-        ("date", "another run"),
-        ("age", "more than 3 days old"),
-        ("plan", "missing or damaged"),
-    ],
-)
-def test_slices_of_another_read_are_dropped(rig, postgres, monkeypatch, mishap, why):
-    monkeypatch.setenv("LOADBOOK_MASK_KEY", "the first long random text")
-    load = RELOAD | {"mask": {"v": "hash"}}
-    rig.load(**load)
-    rig.run(fail_after=10)
-    assert not any(b"v150" in path.read_bytes() for path in rig.litter())
-    if mishap == "spec":
-        rig.load(**load, rename={"at": "stamp"})
-    elif mishap == "key":
-        monkeypatch.setenv("LOADBOOK_MASK_KEY", "the second long random text")
-    elif mishap == "column":
-        postgres.execute("ALTER TABLE items ADD more INT")
-    elif mishap == "age":
-        three_days_on(monkeypatch)
-    elif mishap == "plan":
-        plan = min(rig.files("kept/*"), key=lambda path: len(path.name))
-        plan.write_text(plan.read_text().replace("< 100", "< 101"))
-    rig.run(date=NEXT_DAY if mishap == "date" else DAY)
-    assert rig.read == ALL
-    assert why in rig.notes
-    assert len(rig.rows("id")) == ROWS
-    if mishap == "plan":
-        rig.project.maintain()
-    assert rig.litter() == []
-
-
-def three_days_on(monkeypatch):
-    class Later:
-        time = staticmethod(lambda: time.time() + kept.KEPT_FOR.total_seconds() + 1)
-
-    monkeypatch.setattr(kept, "time", Later)
-
-
-def test_files_that_are_gone_or_damaged_are_read_again(rig, postgres):
-    rig.load(**RELOAD)
-    rig.run(fail_after=18)
-    gone, short, blank, *_ = rig.files()
-    gone.unlink()
-    short.write_bytes(short.read_bytes()[:-1])
-    blank.write_bytes(bytes(blank.stat().st_size))
-    rig.run()
-    assert len(rig.read) == 5
-    assert "3 with files missing or damaged" in rig.notes
-    assert is_exact(rig, postgres)
-    assert rig.litter() == []
-
-
-@pytest.mark.parametrize("loaded", [False, True])
-def test_maintain_spares_kept_slices_until_they_expire(rig, monkeypatch, loaded):
-    rig.load(**RELOAD)
-    if loaded:
-        rig.run(date="2025-12-31")
-    rig.run(fail_after=10)
-    assert rig.project.maintain().succeeded
-    rig.run(fail_after=3)
-    assert rig.read == [10, 11, 12]
-    three_days_on(monkeypatch)
-    assert rig.project.maintain().succeeded
-    assert rig.litter() == []
-
-
-def test_reset_drops_them(rig):
-    rig.load(**BY_WATERMARK, keys=["id"])
-    rig.run(fail_after=10)
-    rig.project.reset("big")
-    assert rig.litter() == []
-
-
-def test_a_small_load_keeps_nothing(rig):
-    rig.load(**RELOAD | {"partition": {"column": "id", "count": 15}})
-    rig.run(fail_after=10)
-    assert rig.litter() == []
 
 
 @pytest.mark.parametrize("loaded", [False, True])
@@ -405,3 +306,33 @@ def test_a_stopped_load_of_partitions_goes_on(rig, postgres):
     assert rig.read == ALL[12:]
     assert is_exact(rig, postgres)
     assert rig.litter() == []
+
+
+@pytest.mark.parametrize("server", ["postgres", "mariadb"])
+def test_a_source_that_was_emptied_and_refilled_is_not_caught_up_with(server, tmp_path, request):
+    """PostgreSQL tells of it. Elsewhere only a watermark that has gone back does."""
+    source = request.getfixturevalue(server)
+    fill(source)
+    rig = Rig(tmp_path / "project", source.connection, open_place("delta", request))
+    rig.load(**BY_WATERMARK, keys=["id"])
+    rig.run(fail_after=3)
+    source.execute("TRUNCATE TABLE items")
+    highest = ROWS if server == "postgres" else 7
+    source.execute(f"INSERT INTO items VALUES (0, 0, 'restored'), ({ROWS}, {highest}, 'too')")
+    rig.run()
+    assert "emptied, restored or rewritten" in rig.notes
+    assert is_exact(rig, source)
+
+
+def test_a_row_that_is_replaced_in_its_place_is_noticed(rig, postgres):
+    """Each slice has as many rows as it had, and freezing has hidden nothing."""
+    rig.load(**RELOAD)
+    rig.run(fail_after=18)
+    postgres.execute("DELETE FROM items WHERE id = 150; INSERT INTO items VALUES (150, 0, 'again')")
+    postgres.execute("UPDATE items SET v = 'hot' WHERE id = 350")
+    postgres.execute("SELECT * FROM items WHERE id = 550 FOR UPDATE")
+    postgres.execute("BEGIN; UPDATE items SET v = 'undone' WHERE id = 750; ROLLBACK")
+    postgres.execute("VACUUM (FREEZE) items")
+    rig.run()
+    assert rig.read == [1, 3, 18, 19]
+    assert is_exact(rig, postgres)

@@ -33,6 +33,7 @@ class Claim:
 class Wait:
     reason: str
     for_connection: str | None = None  # that has no free slot
+    for_own_call: bool = False
 
 
 @dataclass(frozen=True)

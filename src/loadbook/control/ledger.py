@@ -69,7 +69,7 @@ class Ledger:
         company = select(other.c.id).where(other.c.id != bindparam("of_call")).exists()
         self._outlook = (
             select(own.c.stop_because, state.job, state.pause, state.keys_scanned_at, leases, tried)
-            .add_columns(company.label("has_company"))
+            .add_columns(company.label("has_company"), state.last_attempt, state.last_success)
             .select_from(own)
             .outerjoin(job_states, its_state)
             .outerjoin(leases, leases.c.address == bindparam("at"))
@@ -120,6 +120,8 @@ class Ledger:
                 again=standing.has_succeeded and run is not None,
                 taken_from=lease.unfenced if lease else None,
                 keys_scanned_at=state.keys_scanned_at if state else None,
+                follows_failure=found.last_attempt != found.last_success,
+                abandoned=sum(row.abandoned for row in earlier),
                 **self._call.scope.values,
             )
             number = earlier[-1].attempt + 1 if earlier else 1  # older ones may be pruned
@@ -253,7 +255,8 @@ class Ledger:
             return None
         if lease.call == self._call.id:
             kept_for_retry = last and lease.attempt == last.id
-            return None if kept_for_retry else Wait("Another job of this run loads its table.")
+            busy = Wait("Another job of this run loads its table.", for_own_call=True)
+            return None if kept_for_retry else busy
         if other := calls.holder(self._database, db, lease.call):
             work = f"run {other.run} of {other.batch!r}" if other.run else "work outside a run"
             what = f"Its table {job.lands_in!r}" if isinstance(job, Load) else "It"

@@ -6,6 +6,8 @@ import traceback
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
+from datetime import timedelta
+from functools import partial
 from typing import Any, TypeVar
 
 from loadbook.control.calls import GIVEN_UP
@@ -20,10 +22,17 @@ from loadbook.model.attempt import Attempt, NoteKind, Outcome
 from loadbook.model.cancel import Cancel
 from loadbook.model.counts import Counts, Traffic
 from loadbook.model.receipt import Receipt
+from loadbook.model.threads import started
 from loadbook.spec.jobs import Load
 from loadbook.spec.tasks import Task
+from loadbook.spec.values import format_duration
 
 LONGEST_MESSAGE = 20_000
+TIME_TO_END = timedelta(minutes=10)  # once told to: a big commit may have to finish first
+_NO_THREAD = (
+    "The system has no thread to spare. Lower --workers, or raise this user's or container's "
+    "limit on processes."
+)
 
 # A Load comes with a Supervisor, and a Task with a TaskSupervisor.
 Work = Callable[[Any, Attempt, Any, Cancel], Outcome]
@@ -84,13 +93,28 @@ class LiveAttempt:
         self._cancel = Cancel()
         self._lock = threading.Lock()
         self._told_to_end: tuple[Status, str] | None = None
+        self._told_at = 0.0
         self._proof: Receipt | None = None  # that the job's work in this run is done
         self._traffic = Traffic() if isinstance(job, Load) and job.endpoint else None
         self._noted = 0
         self._unsaved: list[Note] = []
 
-    def run(self, trouble: BaseException | None = None) -> Ending:
-        """Never raises: whatever goes wrong, or already has, is this one job's failure."""
+    def start(self, trouble: BaseException | None, deliver: Callable[[Ending], None]) -> None:
+        """The run waits for an ending, so one is delivered whatever happens."""
+
+        def see_through(trouble: BaseException | None) -> None:
+            try:
+                ending = self._run(trouble)
+            except BaseException as error:  # its text has not been checked for secrets
+                what = f"Unexpected {type(error).__name__} as the attempt ended. Run again."
+                ending = Ending("unknown", Outcome(self.counts), self._seconds(), what)
+            deliver(ending)
+
+        if not started(partial(see_through, trouble), f"loadbook {self.job.name}"):
+            see_through(PassingError(_NO_THREAD))
+
+    def _run(self, trouble: BaseException | None) -> Ending:
+        """Whatever goes wrong, or already has, is this one job's failure."""
         try:
             if trouble:
                 raise trouble
@@ -112,8 +136,19 @@ class LiveAttempt:
     def end_early(self, status: Status, reason: str) -> None:
         """The first reason stands. Ending a query may itself wait for a server, so not here."""
         if self._told_to_end is None:
-            self._told_to_end = (status, reason)
-            threading.Thread(target=self._cancel.fire, args=[reason], daemon=True).start()
+            self._told_to_end, self._told_at = (status, reason), time.monotonic()
+            if not started(partial(self._cancel.fire, reason)):
+                self._cancel.fire(reason)
+
+    def ending_if_stuck(self) -> Ending | None:
+        """Not for the ledger: it keeps its lease, so whoever takes that over fences it."""
+        if not self._told_to_end or time.monotonic() - self._told_at < TIME_TO_END.total_seconds():
+            return None
+        error = (
+            f"{self._told_to_end[1]} It had not ended {format_duration(TIME_TO_END)} later, so the "
+            "run went on without it. Run again."
+        )
+        return Ending("unknown", Outcome(self.counts), self._seconds(), self._fit(error))
 
     def heal(self, receipt: Receipt) -> bool:
         ledger = self._services.ledger

@@ -35,6 +35,7 @@ from loadbook.spec.tasks import Task
 TICK_SECONDS = 0.05  # how soon a stop, a timeout or the end of a pause is noticed
 ASK_AGAIN_SECONDS = 0.25  # while another process is in the way
 REATTACHES = 3  # after passing errors, whatever the job's `retries`
+_TABLE_NOT_FREED = "Another job of this run ended without giving its table back. Run again."
 
 Gate = Callable[[Load | Task], policy.Awaits | policy.Blocked | None]
 
@@ -175,8 +176,8 @@ class Dispatcher:
                     starting += self._claim(job, within)
         finally:
             # Only now, or the first would borrow the slots that the others are about to take.
-            for thread in starting:
-                thread.start()
+            for start in starting:
+                start()
 
     def _is_ready(self, job: Entrant, gate: Gate) -> bool:
         verdict = None if job.last_try else gate(job.spec)
@@ -186,7 +187,7 @@ class Dispatcher:
             self._wait(job, f"It depends on {verdict.job}, which another process is running.")
         return verdict is None and not self._outages.holds(job.spec, time.monotonic())
 
-    def _claim(self, job: Entrant, within: Run | Operation) -> list[threading.Thread]:
+    def _claim(self, job: Entrant, within: Run | Operation) -> list[Callable[[], None]]:
         spec = job.spec
         if not self._slots.take(spec):
             self._crowded.add(job.connections)
@@ -196,15 +197,16 @@ class Dispatcher:
             address, trouble = self._address(spec)
             claim, limits = self._ledger.claim, self._slots.limits(spec)
             answer = self.patiently(lambda: claim(spec, address, attempt_id, within, limits))
+            if isinstance(answer, Claim):
+                return [self._prepare(job, answer, within, trouble)]
         except LeaseLost:
             self._lost.set()
         finally:
-            if not isinstance(answer, Claim):
+            if spec.name not in self._round.live:
                 self._slots.give_back(spec)
         match answer:
-            case Claim():
-                trouble = trouble or self._outages.start(spec, time.monotonic())
-                return [self._prepare(job, answer, within, trouble)]
+            case Wait(for_own_call=True) if self._round.is_at_rest:
+                self._skip(job, "failed", _TABLE_NOT_FREED)
             case Wait(reason, connection):
                 if connection:
                     self._slots.found_full(connection, ASK_AGAIN_SECONDS)
@@ -235,9 +237,9 @@ class Dispatcher:
 
     def _prepare(
         self, job: Entrant, claim: Claim, within: Run | Operation, trouble: BaseException | None
-    ) -> threading.Thread:
+    ) -> Callable[[], None]:
         name, attempt = job.spec.name, self._attempt(job, claim)
-        self._round.begin(job, attempt)
+        trouble = trouble or self._outages.start(job.spec, time.monotonic())
         self.tell(events.JobStarted(name, claim.number, is_hopeless=trouble is not None))
         for needed in job.spec.depends_on if isinstance(within, Run) else ():
             if self.statuses.get(needed) == "paused":
@@ -248,12 +250,8 @@ class Dispatcher:
             seconds = time.monotonic() - job.waiting_since
             attempt.note("info", f"Waited {seconds:.0f}s to start. {job.waiting_for}")
             job.waiting_for = job.waiting_since = None
-        # A daemon, so that a job which cannot be ended does not keep the process from exiting.
-        return threading.Thread(
-            target=lambda: self._inbox.put((name, attempt.run(trouble))),
-            name=f"loadbook {name}",
-            daemon=True,
-        )
+        self._round.begin(job, attempt)  # last: the run waits for what is live, so it must start
+        return lambda: attempt.start(trouble, lambda ending: self._inbox.put((name, ending)))
 
     def _wait(self, job: Entrant, reason: str) -> None:
         job.not_before = time.monotonic() + ASK_AGAIN_SECONDS
@@ -269,6 +267,8 @@ class Dispatcher:
                 self._handle(message)
                 message = self._inbox.get_nowait()
             self._handle(message)
+        for stuck in self._round.stuck():
+            self._handle(stuck)
 
     def _handle(self, message: events.Event | tuple[str, Ending]) -> None:
         if not isinstance(message, tuple):
@@ -277,6 +277,8 @@ class Dispatcher:
             self.tell(message)
             return
         name, ending = message
+        if name not in self._round.live:  # it was stuck, and has been given up
+            return
         job, attempt, result = self._round.finish(name, ending)
         self._slots.give_back(job.spec)
         if ending.status == "succeeded":

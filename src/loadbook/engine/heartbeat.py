@@ -35,8 +35,10 @@ def heartbeat(
                         lost.set()
                 except LoadbookError as error:  # the lease lasts for several beats: try the next
                     log.warning("A heartbeat was missed. %s", error)
+                except Exception as error:  # its text has not been checked for secrets
+                    log.warning("A heartbeat was missed. Unexpected %s.", type(error).__name__)
                 due = time.monotonic() + interval
-            with suppress(LoadbookError):  # the next beat tells of it
+            with suppress(Exception):  # the next beat tells of it
                 listen()
 
     thread = threading.Thread(target=keep_beating, name="loadbook heartbeat", daemon=True)

@@ -42,6 +42,11 @@ class Round:
     def holds(self, name: str) -> bool:
         return name in self.pending or name in self.live
 
+    @property
+    def is_at_rest(self) -> bool:
+        """No attempt is live or owed a retry, so no lease of this call's will be given back."""
+        return not self.live and not any(job.last_try for job in self.pending.values())
+
     def free_loads(self) -> list[Load]:
         """Those that wait for no job of this stage."""
         loads = (job.spec for job in self.pending.values() if isinstance(job.spec, Load))
@@ -68,6 +73,10 @@ class Round:
             kind="task" if isinstance(job.spec, Task) else "load",
         )
         return job, attempt, job.last_try
+
+    def stuck(self) -> list[tuple[str, Ending]]:
+        endings = ((name, attempt.ending_if_stuck()) for name, (_, attempt) in self.live.items())
+        return [(name, ending) for name, ending in endings if ending]
 
     def enforce_timeouts(self) -> None:
         for job, attempt in self.live.values():

@@ -23,6 +23,8 @@ class Attempt:
     again: bool = False  # the job has already succeeded in this run
     taken_from: str | None = None  # the attempt that held the lease and never gave it back
     keys_scanned_at: datetime | None = None  # when deletes were last looked for
+    follows_failure: bool = False  # the job's last attempt, in any run, did not succeed
+    abandoned: int = 0  # how many of its attempts in this run `--afresh` has written off
 
 
 @dataclass(frozen=True)

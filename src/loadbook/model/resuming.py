@@ -30,7 +30,7 @@ def note_from(text: bytes) -> Note:
 
 
 class Resumption(Protocol):
-    """One read's slices. A source that can give one has `resumption(slices, cancel)`."""
+    """One read's slices. A source that can give one has `resumption(slices)`."""
 
     @property
     def slices(self) -> Sequence[Any]: ...
@@ -51,6 +51,9 @@ class Resumption(Protocol):
 
     def basis(self, cancel: Cancel) -> Any:
         """Plain JSON by which a later read can prove slices unchanged. None: there is no way."""
+
+    def is_same_table(self, before: Any, now: Any) -> bool:
+        """Whether, between two bases, rows can have changed only one by one."""
 
     def is_unchanged(self, piece: Any, basis: Any, rows: int, cancel: Cancel) -> bool:
         """Whether reading it now would surely give the very rows that the read of `basis` got."""

@@ -2,13 +2,23 @@
 
 import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import TypeVar
 
 from loadbook.model.cancel import Cancel
 
 Item = TypeVar("Item")
+
+
+def started(work: Callable[[], object], name: str | None = None) -> threading.Thread | None:
+    """None if the system has no thread to give. A daemon, so that work which cannot be ended does
+    not keep the process from exiting."""
+    thread = threading.Thread(target=work, name=name, daemon=True)
+    try:
+        thread.start()
+    except RuntimeError:
+        return None
+    return thread
 
 
 def side_by_side(
@@ -31,10 +41,11 @@ def side_by_side(
             failures.append(error)
             rest.fire("Another part of the read failed.")
 
-    with cancel.ends(lambda: rest.fire(cancel.reason)), ThreadPoolExecutor(helpers or 1) as pool:
-        for _ in range(helpers):
-            pool.submit(work)
+    with cancel.ends(lambda: rest.fire(cancel.reason)):
+        threads = [started(work) for _ in range(helpers)]
         work()
+        for thread in filter(None, threads):
+            thread.join()
     cancel.check()
     if failures:
         raise failures[0]

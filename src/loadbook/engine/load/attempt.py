@@ -4,7 +4,7 @@ import errno
 import secrets
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -41,6 +41,8 @@ def run_load(
         receipt = table.receipt
         if was_done and receipt and not receipt.doubt:
             supervisor.note("info", "An earlier attempt had committed this load before it ended.")
+            with suppress(OSError):
+                drop_kept(table, opening, attempt, ports, supervisor, expired_only=False)
             if ports.following and load.follows_log and receipt.position:
                 ports.following.reached(load, receipt.position, receipt.position)
             return Outcome(Counts(), receipt.watermark, receipt.watermark)

@@ -1,5 +1,6 @@
 """The notes that failed attempts have left, and the shelf for files on this machine."""
 
+import errno
 import os
 import shutil
 import time
@@ -52,6 +53,11 @@ class Left:
         last = max(note.get("at", 0) for note in self.notes.values())
         return bool(time.time() - last > KEPT_FOR.total_seconds())
 
+    def may_be_committed(self, table: Table, attempt: Attempt) -> bool:
+        """By a stalled holder: with no table yet, there is no fence. A local one has its links."""
+        is_unfenced = bool(attempt.taken_from) and table.receipt is None
+        return is_unfenced and not isinstance(self.shelf, LocalShelf)
+
     def drop(self, table: Table, check_lease: Callable[[], None]) -> None:
         """Notes go first: whoever gets the lease after the check will not rely on the files.
 
@@ -93,10 +99,10 @@ def drop_kept(
     *,
     expired_only: bool,
 ) -> None:
-    """For `maintain` and `reset`."""
+    """For whoever holds the table's lease, and will use none of them."""
     for left in left_on(shelves_of(table, ports, opening)):
         if left.has_expired or not expired_only:
-            if may_have_a_rival(table, attempt) and not left.has_expired:
+            if left.may_be_committed(table, attempt) and not left.has_expired:
                 left.shelf.forget(left.notes)  # the files go with a vacuum
             else:
                 left.drop(table, supervisor.check_lease)
@@ -104,9 +110,12 @@ def drop_kept(
                 supervisor.note("info", f"Slices of a failed load dropped: {len(left.slices):,}.")
 
 
-def may_have_a_rival(table: Table, attempt: Attempt) -> bool:
-    """With no table yet there is no fence, and a stalled holder might yet commit its files."""
-    return bool(attempt.taken_from) and table.receipt is None
+def is_out_of_room(error: BaseException | None) -> bool:
+    """Libraries, and our own errors, pass on the system's words but not its number."""
+    words = [os.strerror(number) for number in (errno.ENOSPC, errno.EDQUOT)]
+    while error and not any(some in str(error) for some in words):
+        error = error.__cause__ or error.__context__
+    return error is not None
 
 
 def expire_local(scratch: Path) -> None:
@@ -142,9 +151,9 @@ class LocalShelf:
     def take(self, note: Note) -> list[Any] | None:
         taken = []
         try:
-            for link, name, size, facts in note["files"]:
-                if not _is_whole(self.folder / link, size):
-                    return None
+            if not all(_is_whole(self.folder / link, size) for link, _, size, _ in note["files"]):
+                return None  # before any link: the slice's next read writes to the same names
+            for link, name, _, facts in note["files"]:
                 os.link(self.folder / link, path := self.scratch / name)
                 plain = (tuple(fact) if isinstance(fact, list) else fact for fact in facts)
                 taken.append(self.staged(path, *plain) if facts and self.staged else path)

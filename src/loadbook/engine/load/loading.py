@@ -76,23 +76,23 @@ class Loading:
             )
 
     def read(self) -> Read:
-        course = self.course
+        course, delivery = self.course, self.delivery
         self._announce()
         compares = self._compares or course.pools_files or bool(course.layout.rewrite)
-        if self.resumes and len(self.delivery.reading.slices) >= FEWEST_SLICES:
+        is_big = len(delivery.reading.slices) >= FEWEST_SLICES
+        if self.resumes and (is_big or self.attempt.follows_failure):
             with IMPORTING:
                 from loadbook.engine.load.resuming import keeping_for
             if keeping := keeping_for(self, compares=compares):
                 self._keeping, self.now = keeping, keeping.began
-        return self._reader.rows(
-            self.delivery, self.table, compares=compares, keeping=self._keeping
-        )
+        return self._reader.rows(delivery, self.table, compares=compares, keeping=self._keeping)
 
     def write(self, read: Read) -> Outcome:
         table = self.table
         before, watermark_from = live_rows(table), self._stored_watermark
         presence = self._presence(read)
-        planned = self._plan(read, presence)
+        with self._keeping.comparing() if self._keeping else nullcontext():
+            planned = self._plan(read, presence)
         ends, removed = ends_of_files(table, self._corrected, self.opening.scratch)
         change = replace(planned.change, ends=[*planned.change.ends, *ends])
         counts = read.counts + planned.counts + Counts(deleted=removed)

@@ -22,9 +22,10 @@ from loadbook.engine.load.kept import (
     KEPT_FOR,
     Left,
     LocalShelf,
+    drop_kept,
     expire_local,
+    is_out_of_room,
     left_on,
-    may_have_a_rival,
     shelves_of,
     standing_of,
 )
@@ -37,7 +38,7 @@ from loadbook.model.attempt import Attempt, Supervisor
 from loadbook.model.cancel import Cancel
 from loadbook.model.counts import Counts
 from loadbook.model.receipt import Watermark
-from loadbook.model.resuming import Note, Resumption, Shelf, digest
+from loadbook.model.resuming import FEWEST_SLICES, Note, Resumption, Shelf, digest
 from loadbook.model.source import Reading
 from loadbook.model.target import Opening, Table
 from loadbook.spec.jobs import Job
@@ -53,6 +54,7 @@ _CHANGED = {
     "run": "they are of another run",
     "spec": "the job's spec, its source or its mask key has changed",
     "columns": "the source's columns have changed",
+    "afresh": "the run has been started afresh",
     "way": "the source is now read in another way",
 }
 _STALE = "changed in the source"
@@ -60,14 +62,19 @@ _BROKEN = "with files missing or damaged"
 
 
 def keeping_for(loading: "Loading", *, compares: bool) -> "Keeping | None":
+    """A read that keeps nothing still drops what is kept, which may hold values now masked."""
     course, reading = loading.course, loading.delivery.reading
-    offer = getattr(loading.ports.source, "resumption", None)
-    if not (resumption := offer and offer(reading.slices)):
-        return None
-    direct = stages_directly(course, reading, compares=compares)
     around = (loading.table, loading.opening, loading.attempt, loading.ports, loading.supervisor)
-    keeping = Keeping(course, *around, resumption, reading, loading.now, direct)
-    return keeping if keeping.begin() else None
+    offer = getattr(loading.ports.source, "resumption", None)
+    if offer and len(reading.slices) >= FEWEST_SLICES and (resumption := offer(reading.slices)):
+        direct = stages_directly(course, reading, compares=compares)
+        keeping = Keeping(course, *around, resumption, reading, loading.now, direct)
+        if keeping.begin():
+            return keeping
+    if loading.attempt.follows_failure:
+        with suppress(OSError):  # they then expire
+            drop_kept(*around, expired_only=False)
+    return None
 
 
 @dataclass
@@ -102,10 +109,9 @@ class Keeping:
             return False
         if self.resumption.column in self.course.load.mask:  # its cuts would tell of its values
             return False
-        if not self._catches_up:
-            self._basis = self.resumption.basis(self.opening.cancel)
-            if self._basis is None:
-                return False
+        self._basis = self.resumption.basis(self.opening.cancel)
+        if self._basis is None and not self._catches_up:
+            return False
         self._shelf: Shelf = shelves[-1] if self.direct else shelves[0]
         expire_local(self.ports.scratch)
         for left in left_on(shelves):
@@ -119,6 +125,7 @@ class Keeping:
                 "facts": self._facts,
                 "began": self.began.isoformat(),
                 "cap": cursor.stored(Mark(cap)).text if cursor and cap is not None else None,
+                "basis": self._basis,
                 "outline": self.resumption.outline,
             }
             self._put(self._name, plan, [])
@@ -142,8 +149,9 @@ class Keeping:
 
         try:
             yield read_or_take
-        except Exception:
+        except Exception as error:
             self._tell_what_was_used()
+            self._make_room_after(error)
             if kept := {note["slice"] for note in self._notes.values() if "slice" in note}:
                 self._tell(
                     f"Slices kept for another attempt in this run, for {KEPT_FOR.days} days: "
@@ -159,10 +167,32 @@ class Keeping:
             yield
         except LoadbookError:
             if self._catches_up:
-                with suppress(OSError):
-                    self._shelf.forget([self._name])  # without its plan, no slice is used
-                    self._drop(Left(self._shelf, self._name, self._notes))
+                self._drop_own()
             raise
+
+    @contextmanager
+    def comparing(self) -> Iterator[None]:
+        """Not for the commit, which may have landed though it seems to fail."""
+        try:
+            yield
+        except Exception as error:
+            self._make_room_after(error)
+            raise
+
+    def _make_room_after(self, error: Exception) -> None:
+        """A disk that stayed full would stop every other load, and perhaps the ledger."""
+        if is_out_of_room(error):
+            self._drop_own()
+
+    def _drop_own(self) -> None:
+        notes, self._notes = self._notes, {}
+        with suppress(OSError):
+            self._shelf.forget([self._name])  # without its plan, no slice is used
+            own = {n: v for n, v in notes.items() if n == self._name or v["by"] == self.attempt.id}
+            # No stalled holder knows of this attempt's files.
+            Left(self._shelf, self._name, own).drop(self.table, self.supervisor.check_lease)
+            if earlier := {name: note for name, note in notes.items() if name not in own}:
+                self._drop(Left(self._shelf, "", {"": notes.get(self._name, {}), **earlier}))
 
     def end(self, *, committed: bool) -> None:
         """The load is done, so nothing here may fail it."""
@@ -201,11 +231,13 @@ class Keeping:
             attempt.run_started_at.timestamp(),
         )
         spec = load.model_dump(mode="json", exclude=_NO_BEARING_ON_ROWS, exclude_defaults=True)
+        keys = (course.table.primary_key, sorted(course.table.unique))
         return {
             "table": self._was,
             "run": digest(attempt.project, attempt.environment, load.name, run),
+            "afresh": digest(attempt.abandoned),
             "spec": digest(spec, course.fingerprint, course.since),
-            "columns": digest(columns, [(f.name, f.type) for f in course.layout.schema]),
+            "columns": digest(columns, keys, [(f.name, f.type) for f in course.layout.schema]),
             "way": digest(self.direct, self._catches_up, self.reading.cap is None),
         }
 
@@ -225,6 +257,8 @@ class Keeping:
             return _CHANGED["way"]
         if cursor and cap is not None:
             first: Any = cursor.parse(plan["cap"])
+            if self._catches_up and self._is_another_table(plan, first):
+                return "the source table has been emptied, restored or rewritten since"
             cap = first if cursor.kind == "text" else min(first, cap)
         self.resumption, self._name = resumption, left.name
         self.reading = replace(self.reading, slices=resumption.slices, cap=cap)
@@ -236,8 +270,15 @@ class Keeping:
             self._drop(Left(left.shelf, "", {"": plan, **older}))
         return None
 
+    def _is_another_table(self, plan: Note, first_cap: Any) -> bool:
+        """Then rows have changed under the first cap, where no later load would look."""
+        cursor, was, now = self.course.cursor, plan["basis"], self._basis
+        if was and now and not self.resumption.is_same_table(was, now):
+            return True
+        return bool(cursor and cursor.kind != "text" and self.reading.cap < first_cap)
+
     def _drop(self, left: Left) -> None:
-        if may_have_a_rival(self.table, self.attempt):
+        if left.may_be_committed(self.table, self.attempt):
             self._later.append(left)
         else:
             left.drop(self.table, self.supervisor.check_lease)

@@ -29,6 +29,9 @@ class FileResumption:
     def basis(self, cancel: Cancel) -> str:
         return "content"
 
+    def is_same_table(self, before: Any, now: Any) -> bool:
+        return True
+
     def is_unchanged(self, piece: Piece, basis: Any, rows: int, cancel: Cancel) -> bool:
         """Its name has said so."""
         return True

@@ -49,16 +49,21 @@ class SqlResumption:
             self._basis.append(self._ask(first, self.prover.basis(_cut(first).relation), cancel))
         return None if self._basis[0] is None else [server, self._basis[0]]
 
+    def is_same_table(self, before: Any, now: Any) -> bool:
+        return self._written(before, now) is not None
+
     def is_unchanged(self, piece: Query, basis: Any, rows: int, cancel: Cancel) -> bool:
         """With no row written since, its rows are among the earlier ones: as many, they are all."""
-        now = self.basis(cancel)
-        if not (self.prover and now and basis and basis[0] == now[0]):
-            return False
-        written = self.prover.changes(basis[1], now[1])
+        written = self._written(basis, self.basis(cancel))
         if written is None:
             return False
         question = _cut(piece).sql(f"CONCAT(COUNT(*), ' ', {written})")
         return self._ask(piece, question, cancel) == f"{rows} 0"
+
+    def _written(self, before: Any, now: Any) -> str | None:
+        if not (self.prover and before and now and before[0] == now[0]):
+            return None
+        return self.prover.changes(before[1], now[1])
 
     def _ask(self, piece: Query, sql: str, cancel: Cancel) -> str | None:
         """As a slice is read: in its snapshot, and on no connection more."""
