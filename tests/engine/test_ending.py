@@ -1,6 +1,7 @@
 """A run ends, whatever befalls its threads and their attempts."""
 
 import threading
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -14,6 +15,7 @@ from loadbook.errors import LoadbookError
 from loadbook.model.cancel import Cancel
 from loadbook.model.threads import side_by_side
 from tests.control.world import THREE_ROWS, World
+from tests.engine.test_parallel import limited
 
 
 def ended(world, **request):
@@ -133,3 +135,22 @@ def test_an_attempt_knows_whether_the_last_one_failed(local):
     for day in ("2026-01-03", "2026-01-04"):
         local.run(date=day)
     assert [one.follows_failure for _, one in local.attempts] == [False, False, True, False]
+
+
+def test_a_glance_that_cannot_be_ended_does_not_keep_its_slot(local, monkeypatch):
+    monkeypatch.setattr("loadbook.engine.glancing.PATIENCE_SECONDS", 0.2)
+    monkeypatch.setattr("loadbook.engine.slots.STRAY_SECONDS", 0.1)
+    let_go, glanced = threading.Event(), []
+
+    def glance(load, *_):
+        glanced.append(load.name)
+        let_go.wait(120)
+
+    monkeypatch.setattr(World, "executor", replace(local.executor, glance=glance))
+    by_watermark = {"pattern": "incremental_by_watermark", "watermark": "at"}
+    local.publish({"a": by_watermark}, connections=limited(shop=1))
+    try:
+        assert ended(local).succeeded
+    finally:
+        let_go.set()
+    assert glanced == ["a"]

@@ -18,6 +18,7 @@ from loadbook.spec.tasks import Task
 
 DEFAULT_SOURCE_PARALLEL = 4
 DEFAULT_REMOTE_PARALLEL = 50
+STRAY_SECONDS = 60.0  # for which work that has outlived its share still counts
 
 
 class Usage:
@@ -46,6 +47,8 @@ class Slots:
         self._call = call
         self._patiently = patiently
         self._full_until: dict[str, float] = {}
+        self._shared_out: dict[str, list[str]] = {}  # by job: the slots that it has out of a share
+        self._strays_count_until = math.inf
 
     def limits(self, job: Load | Task) -> dict[str, float]:
         """Of each connection that it uses."""
@@ -58,6 +61,9 @@ class Slots:
         """One slot of each connection that it uses, or none. With a `share`, out of that."""
         limits, now = self.limits(job), time.monotonic()
         with self._lock:
+            if now > self._strays_count_until:  # or one that never ends would hold up every job
+                while self._shared_out:
+                    self._used.subtract(self._shared_out.popitem()[1])
             for name, limit in limits.items():
                 if self._used[name] >= limit or self._full_until.get(name, 0) > now:
                     return False
@@ -66,12 +72,15 @@ class Slots:
             self._used.update(limits.keys())
             if share is not None:
                 share.subtract(limits.keys())
+                self._shared_out[job.name] = list(limits)
             return True
 
     def give_back(self, job: Load | Task, share: Counter[str] | None = None) -> None:
         with self._lock:
-            self._used.subtract(names := self.limits(job).keys())
-            if share is not None:
+            if share is None:
+                self._used.subtract(self.limits(job).keys())
+            else:
+                self._used.subtract(names := self._shared_out.pop(job.name, ()))
                 share.update(names)
 
     def found_full(self, name: str, seconds: float) -> None:
@@ -88,7 +97,11 @@ class Slots:
             if limit < math.inf
         }
         with self._borrowed(limits, dict.fromkeys(limits, wanted)) as lent:
-            yield Counter(lent)
+            self._strays_count_until = math.inf
+            try:
+                yield Counter(lent)
+            finally:
+                self._strays_count_until = time.monotonic() + STRAY_SECONDS
 
     @contextmanager
     def lend(self, source: str, wanted: int) -> Iterator[int]:
