@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLES = sorted(ROOT.glob("examples/*/README.md"))
 
 
 class Block(NamedTuple):
@@ -21,11 +22,15 @@ def read(page):
     return page.read_text(encoding="utf-8")
 
 
-def blocks(*languages):
+def title(page):
+    return page.relative_to(ROOT).as_posix().removeprefix("docs/")
+
+
+def blocks(*languages, pages=PAGES):
     fence = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
     return [
         Block(page.name, found.string.count("\n", 0, found.start()) + 1, found[2])
-        for page in PAGES
+        for page in pages
         for found in fence.finditer(read(page))
         if found[1] in languages
     ]

@@ -15,7 +15,7 @@ from loadbook.cli.app import _one_selector_each
 from tests.cli.driver import Folder
 from tests.cli.reference import COMMANDS
 from tests.manual.control_tables import empty_database
-from tests.manual.pages import PAGES, ROOT, blocks, read
+from tests.manual.pages import EXAMPLES, PAGES, ROOT, blocks, read, title
 
 # What an example may take for granted. The first three are always there, and the rest if named.
 CONNECTIONS = {
@@ -91,13 +91,13 @@ def test_a_spec_is_valid(block, tmp_path):
 def command_lines(page):
     """In code blocks and in sentences. The generated reference has usages, which are not calls."""
     text = read(page).partition("<!-- The rest is written")[0]
-    code = [one.text for one in blocks("sh", "console", "text", "") if one.page == page.name]
+    code = [one.text for one in blocks("sh", "console", "text", "", pages=[page])]
     code += re.findall(r"(?m)^    loadbook .*", text)
     called = r"(?m)(?:^ *|\$ |&& |bin/|\*  )loadbook ([a-z][^>&|\n]*)"
     return re.findall(called, "\n".join(code)) + re.findall(r"`loadbook ([a-z][^`]*)`", text)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES + EXAMPLES, ids=title)
 def test_commands_parse(page):
     for line in command_lines(page):
         line = re.sub(r"\bN\b", "1", re.sub(r"\[[A-Z]+\]", "", line))

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from tests.manual import control_tables, spec_fields
-from tests.manual.pages import PAGES, read
+from tests.manual.pages import EXAMPLES, PAGES, ROOT, read, title
 from tests.servers.install import AIRFLOW, AZURITE, DATASETTE, JSON_SERVER
 
 
@@ -12,7 +12,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES + EXAMPLES, ids=title)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", read(page)):
         target = page.parent / path if path else page
@@ -31,11 +31,10 @@ def test_a_generated_page_is_current(writer):
 
 
 def test_the_tested_versions_are_the_pinned_ones():
-    root = PAGES[0].parent
-    pins = read(root / "requirements-dev.txt")
+    pins = read(ROOT / "requirements-dev.txt")
     pinned = re.findall(r"^(?:duckdb|pyspark|aiosmtpd)==\S+", pins, re.MULTILINE)
     assert len(pinned) == 3
-    tested = read(root / "docs" / "tested.md").lower()
+    tested = read(ROOT / "docs" / "tested.md").lower()
     for pin in [*pinned, AIRFLOW, AZURITE, DATASETTE, JSON_SERVER]:
         name, version = re.split("==|@", pin.removeprefix("apache-").removeprefix("py"))
         assert f"{name} {version}" in tested
