@@ -8,19 +8,19 @@ import psycopg
 import pytest
 
 from loadbook.engine import glancing
-from loadbook.engine.load import attempt
+from loadbook.engine.load import starting
 from tests.cli.driver import Folder
 
 
 @pytest.fixture
 def made_in_full(monkeypatch):
-    names, run_load = [], attempt.run_load
+    names, run_load = [], starting.run_load
 
     def watched(load, *rest):
         names.append(load.name)
         return run_load(load, *rest)
 
-    monkeypatch.setattr(attempt, "run_load", watched)
+    monkeypatch.setattr(starting, "run_load", watched)
     return names
 
 

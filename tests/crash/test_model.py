@@ -17,7 +17,7 @@ import loadbook.spec.checks.changes
 import loadbook.targets
 from loadbook import Project
 from loadbook.control.ledger import Ledger
-from loadbook.engine.load import attempt, loading, slices
+from loadbook.engine.load import loading, slices, starting
 from loadbook.errors import LoadbookError
 from loadbook.targets.delta.table import LakeTable
 from tests.crash.model import FROM_A_LOG, LOADS, Expected, World, adds_up, landed
@@ -181,7 +181,7 @@ def test_the_target_equals_the_model(kind, name, request, tmp_path, monkeypatch)
 
 @pytest.mark.slow
 def test_it_fails_without_the_fence(request, tmp_path, monkeypatch):
-    monkeypatch.setattr(attempt, "_commit_receipt", lambda *_: None)
+    monkeypatch.setattr(starting, "_commit_receipt", lambda *_: None)
     monkeypatch.setattr(LakeTable, "sweep", lambda *_: None)  # which relies on the fence
     story = Story(tmp_path, open_place("delta", request), "snapshot", "fence", monkeypatch)
     with pytest.raises(AssertionError, match="freezes when lease checked"):

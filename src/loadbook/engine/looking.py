@@ -58,9 +58,9 @@ def look(here: Workspace, specs: Specs, load: Load, seconds: float) -> SourceLoo
 
 
 def _look(here: Workspace, load: Load, ports: "Ports", cancel: Cancel) -> SourceLook:
-    from loadbook.engine.load.attempt import opening_for
     from loadbook.engine.load.course import ColumnProblems, Start, check_owner, set_course
     from loadbook.engine.load.intake import intake_for
+    from loadbook.engine.load.starting import opening_for
     from loadbook.model.attempt import Unsupervised
 
     with tempfile.TemporaryDirectory() as scratch:

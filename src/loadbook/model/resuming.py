@@ -2,8 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Protocol, runtime_checkable
 
 from loadbook.model.cancel import Cancel
 
@@ -30,7 +30,7 @@ def note_from(text: bytes) -> Note:
 
 
 class Resumption(Protocol):
-    """One read's slices. A source that can give one has `resumption(slices)`."""
+    """One read's slices."""
 
     @property
     def slices(self) -> Sequence[Any]: ...
@@ -60,9 +60,7 @@ class Resumption(Protocol):
 
 
 class Shelf(Protocol):
-    """Where notes, and the files that they name, outlive an attempt. It raises OSError.
-
-    A Table whose staged files can do so has `shelf()`."""
+    """Where notes, and the files that they name, outlive an attempt. It raises OSError."""
 
     def notes(self) -> dict[str, Note]:
         """By name. One that cannot be understood is empty."""
@@ -78,3 +76,24 @@ class Shelf(Protocol):
 
     def remove(self, notes: Iterable[Note]) -> None:
         """The files of forgotten notes, unless the table holds them."""
+
+
+@runtime_checkable
+class Resumable(Protocol):
+    """A source whose slices can be told again in a later read."""
+
+    def resumption(self, slices: Sequence[Any]) -> Resumption | None: ...
+
+
+@runtime_checkable
+class HasShelf(Protocol):
+    """A Table whose staged files can outlive their attempt where they lie."""
+
+    def shelf(self) -> Shelf: ...
+
+
+@runtime_checkable
+class StagesLocally(Protocol):
+    """A Table that stages Parquet files in the attempt's scratch folder."""
+
+    stages_locally: Callable[..., Any]  # the dataclass that names one, with `path` first

@@ -23,16 +23,16 @@ def run_load(
     load: Load, attempt: Attempt, ports: Ports, supervisor: Supervisor, cancel: Cancel
 ) -> Outcome:
     with IMPORTING:
-        from loadbook.engine.load import attempt as in_full
-    return in_full.run_load(load, attempt, ports, supervisor, cancel)
+        from loadbook.engine.load import starting
+    return starting.run_load(load, attempt, ports, supervisor, cancel)
 
 
 def reset_load(
     load: Load, attempt: Attempt, ports: Ports, supervisor: Supervisor, cancel: Cancel
 ) -> Outcome:
     with IMPORTING:
-        from loadbook.engine.load import attempt as in_full
-    return in_full.reset_load(load, attempt, ports, supervisor, cancel)
+        from loadbook.engine.load import starting
+    return starting.reset_load(load, attempt, ports, supervisor, cancel)
 
 
 def preview(load: Load, ports: Ports, project: str, environment: str) -> Preview:

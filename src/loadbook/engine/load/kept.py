@@ -13,7 +13,7 @@ from typing import Any
 
 from loadbook.engine.load.ports import Ports
 from loadbook.model.attempt import Attempt, Supervisor
-from loadbook.model.resuming import Note, Shelf, digest, note_from, sealed
+from loadbook.model.resuming import HasShelf, Note, Shelf, StagesLocally, digest, note_from, sealed
 from loadbook.model.target import Opening, Table
 
 KEPT_FOR = timedelta(days=3)  # from a read's last slice
@@ -81,13 +81,18 @@ def left_on(shelves: Iterable[Shelf]) -> list[Left]:
 
 def shelves_of(table: Table, ports: Ports, opening: Opening) -> list[Shelf]:
     """This machine's, then the target's own if it has one."""
-    own, address = getattr(table, "shelf", None), ports.target.address(opening.table)
+    address = ports.target.address(opening.table)
     local = LocalShelf(
         ports.scratch / f"kept-{digest(address)}",
         opening.scratch,
-        getattr(table, "stages_locally", None),
+        table.stages_locally if isinstance(table, StagesLocally) else None,
     )
-    return [local, own()] if own else [local]
+    return [local, table.shelf()] if isinstance(table, HasShelf) else [local]
+
+
+def keeps_staged(table: Table) -> bool:
+    """Whether some shelf can hold the files that it stages."""
+    return isinstance(table, HasShelf | StagesLocally)
 
 
 def drop_kept(

@@ -9,10 +9,10 @@ from typing import Protocol, runtime_checkable
 
 import pyarrow as pa
 
-from loadbook.engine.load.attempt import opening_for
 from loadbook.engine.load.course import ColumnProblems, Course, Start, check_owner, set_course
 from loadbook.engine.load.intake import intake_for
 from loadbook.engine.load.ports import Ports
+from loadbook.engine.load.starting import opening_for
 from loadbook.errors import LoadbookError, PassingError
 from loadbook.model.attempt import Unsupervised
 from loadbook.model.cancel import Cancel

@@ -25,6 +25,7 @@ from loadbook.engine.load.kept import (
     drop_kept,
     expire_local,
     is_out_of_room,
+    keeps_staged,
     left_on,
     shelves_of,
     standing_of,
@@ -38,7 +39,7 @@ from loadbook.model.attempt import Attempt, Supervisor
 from loadbook.model.cancel import Cancel
 from loadbook.model.counts import Counts
 from loadbook.model.receipt import Watermark
-from loadbook.model.resuming import FEWEST_SLICES, Note, Resumption, Shelf, digest
+from loadbook.model.resuming import FEWEST_SLICES, Note, Resumable, Resumption, Shelf, digest
 from loadbook.model.source import Reading
 from loadbook.model.target import Opening, Table
 from loadbook.spec.jobs import Job
@@ -65,10 +66,10 @@ def keeping_for(loading: "Loading", *, compares: bool) -> "Keeping | None":
     """A read that keeps nothing still drops what is kept, which may hold values now masked."""
     course, reading = loading.course, loading.delivery.reading
     around = (loading.table, loading.opening, loading.attempt, loading.ports, loading.supervisor)
-    offer = getattr(loading.ports.source, "resumption", None)
-    if offer and len(reading.slices) >= FEWEST_SLICES and (resumption := offer(reading.slices)):
+    source, is_big = loading.ports.source, len(reading.slices) >= FEWEST_SLICES
+    if is_big and isinstance(source, Resumable) and (found := source.resumption(reading.slices)):
         direct = stages_directly(course, reading, compares=compares)
-        keeping = Keeping(course, *around, resumption, reading, loading.now, direct)
+        keeping = Keeping(course, *around, found, reading, loading.now, direct)
         if keeping.begin():
             return keeping
     if loading.attempt.follows_failure:
@@ -105,7 +106,7 @@ class Keeping:
     def begin(self) -> bool:
         """False if this read's slices could never be used again."""
         shelves = shelves_of(self.table, self.ports, self.opening)
-        if self.direct and len(shelves) == 1 and not hasattr(self.table, "stages_locally"):
+        if self.direct and not keeps_staged(self.table):
             return False
         if self.resumption.column in self.course.load.mask:  # its cuts would tell of its values
             return False

@@ -5,10 +5,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
-from loadbook.engine.load.attempt import on_table, with_second_thoughts
 from loadbook.engine.load.course import Course, Start, set_course
 from loadbook.engine.load.intake import intake_for
 from loadbook.engine.load.ports import Ports
+from loadbook.engine.load.starting import on_table, with_second_thoughts
 from loadbook.engine.load.upkeep import keep_up
 from loadbook.engine.load.watermarks import Cursor, Mark, type_of
 from loadbook.engine.mending.desk import Desk, Mended

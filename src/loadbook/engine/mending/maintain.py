@@ -11,10 +11,10 @@ from typing import Any
 
 from loadbook.control import pruning
 from loadbook.engine.dates import business_date
-from loadbook.engine.load.attempt import on_table
 from loadbook.engine.load.changes.tombstones import Tombstones
 from loadbook.engine.load.kept import drop_kept, expire_local
 from loadbook.engine.load.ports import Ports
+from loadbook.engine.load.starting import on_table
 from loadbook.engine.mending.desk import Desk, Mended
 from loadbook.errors import LoadbookError
 from loadbook.model.attempt import Attempt, Outcome, Supervisor

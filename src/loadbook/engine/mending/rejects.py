@@ -11,13 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from loadbook.compare.spool import Pile
-from loadbook.engine.load.attempt import on_table, with_second_thoughts
 from loadbook.engine.load.changes.log import LogLoad
 from loadbook.engine.load.course import Start
 from loadbook.engine.load.intake import intake_for
 from loadbook.engine.load.loading import Loading, loading_for
 from loadbook.engine.load.ports import Ports
 from loadbook.engine.load.reading import Read
+from loadbook.engine.load.starting import on_table, with_second_thoughts
 from loadbook.engine.mending.desk import Desk, Mended
 from loadbook.errors import LoadbookError
 from loadbook.model.attempt import Attempt, Outcome, Supervisor

@@ -6,8 +6,8 @@ from datetime import UTC, datetime, timedelta
 
 from loadbook.control import undoing
 from loadbook.control.undoing import Since
-from loadbook.engine.load.attempt import on_table
 from loadbook.engine.load.ports import Ports
+from loadbook.engine.load.starting import on_table
 from loadbook.engine.mending.desk import Desk, Mended
 from loadbook.errors import LoadbookError
 from loadbook.model.attempt import Attempt, Outcome, Supervisor

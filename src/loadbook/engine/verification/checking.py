@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from loadbook.compare.workspace import Workspace, in_workspace
-from loadbook.engine.load.attempt import on_table
 from loadbook.engine.load.changes.log import LogLoad
 from loadbook.engine.load.ports import Ports
+from loadbook.engine.load.starting import on_table
 from loadbook.engine.verification.differences import KINDS, Differences
 from loadbook.engine.verification.quick import Unsuited, shortlist
 from loadbook.engine.verification.repair import Mending, commit_repair, plan_repair, with_the_rest

@@ -12,11 +12,11 @@ import pyarrow as pa
 
 from loadbook.compare.arrays import chosen
 from loadbook.compare.matching import Matching
-from loadbook.engine.load.attempt import with_second_thoughts
 from loadbook.engine.load.course import Course, Start, set_course
 from loadbook.engine.load.intake import Intake, intake_for
 from loadbook.engine.load.ports import Ports
 from loadbook.engine.load.reading import Read, Reader
+from loadbook.engine.load.starting import with_second_thoughts
 from loadbook.engine.load.writing import Writer, scan_as
 from loadbook.engine.verification.outlook import Outlook, outlook_for
 from loadbook.errors import LoadbookError

@@ -14,9 +14,9 @@ import pyarrow.compute as pc
 
 from loadbook.compare.arrays import positions, whole
 from loadbook.engine import policy
-from loadbook.engine.load.attempt import opening_for
 from loadbook.engine.load.course import check_owner
 from loadbook.engine.load.ports import Ports
+from loadbook.engine.load.starting import opening_for
 from loadbook.engine.load.writing import scan_as
 from loadbook.engine.verification.checking import ONLY_CHANGES, compare
 from loadbook.engine.verification.keys import parse_key, typed_key

@@ -11,10 +11,10 @@ import pyarrow as pa
 from loadbook.engine.load.adoption.columns import pair_columns
 from loadbook.engine.load.adoption.position import choose_position
 from loadbook.engine.load.adoption.rows import HeldRows
-from loadbook.engine.load.attempt import on_table, opening_for
 from loadbook.engine.load.course import Course, Start, check_owner, set_course, since_after
 from loadbook.engine.load.intake import intake_for
 from loadbook.engine.load.ports import Ports
+from loadbook.engine.load.starting import on_table, opening_for
 from loadbook.errors import LoadbookError
 from loadbook.model.attempt import Attempt, Outcome, Supervisor, Unsupervised
 from loadbook.model.cancel import Cancel
