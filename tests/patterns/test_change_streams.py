@@ -21,6 +21,9 @@ WRITES = {
     "history": {"pattern": "scd2_merge", "changes": "log"},
     "history, ignore": {"pattern": "scd2_merge", "changes": "log", "deletes": "ignore"},
 }
+# Each run costs far more than its changes, so a few are chosen: how many changes, and whether they
+# are plain, with no change of key, truncation or value left out.
+ROUNDS = [(30, False), (5, True), (1, False), (30, False), (3, False)]
 
 
 class Model:
@@ -110,16 +113,15 @@ def as_changes(part):
     )
 
 
-def follow(rig, write, seed, rounds, *, passes=lambda row: True, stored=lambda row: row, **facts):
+def follow(rig, write, seed, *, passes=lambda row: True, stored=lambda row: row, **facts):
     random = Random(f"{write} {seed}")
     model = Model(random, write, passes)
     rig.sql("CREATE TABLE t (a INT, b TEXT, v INT, big TEXT, PRIMARY KEY (a, b))")
     rig.spec(keys=["a", "b"], **WRITES[write], **facts)
     rig.log.told = []
     rig.run()
-    for _ in range(rounds):
-        plain = random.random() < 0.3
-        for _ in range(random.choice([1, 2, 5, 30])):
+    for size, plain in ROUNDS:
+        for _ in range(size):
             model.change(plain)
         rig.sql(model.script())
         read, snapshots = sum(map(bool, model.log)), rig.log.snapshots
@@ -153,12 +155,12 @@ def follow(rig, write, seed, rounds, *, passes=lambda row: True, stored=lambda r
 
 @pytest.mark.parametrize("write", WRITES)
 def test_the_target_equals_the_model(each_engine, write):
-    follow(each_engine, write, each_engine.place.connection["type"], 8)
+    follow(each_engine, write, each_engine.place.connection["type"])
 
 
 @pytest.mark.parametrize("write", ["hard", "soft", "history"])
 def test_rows_enter_and_leave_a_filter(rig, write):
-    follow(rig, write, "only", 10, passes=lambda row: row[2] != 2, only={"v": [0, 1]})
+    follow(rig, write, "only", passes=lambda row: row[2] != 2, only={"v": [0, 1]})
 
 
 @pytest.mark.parametrize("write", ["hard", "history"])
@@ -170,10 +172,10 @@ def test_a_value_that_was_left_out_is_masked_once(rig, write, monkeypatch):
         return (*row[:2], str(row[2]), big)
 
     rules = {"mask": ["big"], "cast": {"v": "string"}, "rename": {"a": "A 1", "big": "large"}}
-    follow(rig, write, "mask", 8, stored=stored, **rules)
+    follow(rig, write, "mask", stored=stored, **rules)
 
 
 def test_long_rows_are_completed_in_parts_and_compared_by_digest(rig, monkeypatch):
     monkeypatch.setattr("loadbook.compare.changes.unsent._PART_BYTES", 200)
     monkeypatch.setattr("loadbook.compare.changes.outcome._LONG_ROW_BYTES", 0)
-    follow(rig, "history", "long", 8)
+    follow(rig, "history", "long")
