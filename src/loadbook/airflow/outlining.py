@@ -7,7 +7,7 @@ from loadbook.airflow import names
 from loadbook.airflow.outline import BatchOutline, JobOutline, Outline
 from loadbook.engine import policy
 from loadbook.errors import LoadbookError
-from loadbook.spec.connection import Connection
+from loadbook.spec.base_connection import Connection
 from loadbook.spec.files import read_site, read_specs
 from loadbook.spec.jobs import Load
 from loadbook.spec.problems import SpecError

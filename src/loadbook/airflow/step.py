@@ -21,14 +21,14 @@ from loadbook.control.runs import BatchBusy
 from loadbook.control.store import Control
 from loadbook.engine import events, policy
 from loadbook.engine.alerts.after_call import after_call
+from loadbook.engine.context import CallContext, Teller
 from loadbook.engine.dates import business_date
 from loadbook.engine.events import JobResult, RunResult
 from loadbook.engine.orchestrated import Part
 from loadbook.engine.planning.publish import ProjectEvent, catalog_to_run
 from loadbook.engine.planning.workspace import Workspace
 from loadbook.engine.run import RunRequest, run_in
-from loadbook.engine.setting import Setting, Teller
-from loadbook.engine.stopping import StopRequests
+from loadbook.engine.signals import StopRequests
 from loadbook.insight.status import Trouble, status
 from loadbook.model.cancel import Cancel
 from loadbook.model.counts import Counts
@@ -52,7 +52,7 @@ class Step:
         self._catalog = catalog_to_run(here, control, self._hear)
         self._batch = policy.choose_batch(self._catalog.specs, order.batch)
         self._date = self._business_date()
-        self._setting = Setting(
+        self._context = CallContext(
             control,
             here.folder,
             here.secrets,
@@ -82,7 +82,7 @@ class Step:
             told = obstacle
             self._cancel.sleep(_ASK_AGAIN_SECONDS)
         here = self._here
-        after_call(self._control, specs, here.folder, here.secrets, None, self._setting.tell.warn)
+        after_call(self._control, specs, here.folder, here.secrets, None, self._context.tell.warn)
         return Verdict("failed", f"{stopped} To resume, clear this task once the DAG run is over.")
 
     def _last_attempt(self, job: str) -> Row[Any] | None:
@@ -158,7 +158,7 @@ class Step:
         )
         republish = partial(catalog_to_run, here, self._control, self._hear)
         return run_in(
-            self._setting, self._catalog, request, None if here.site.protected else republish
+            self._context, self._catalog, request, None if here.site.protected else republish
         )
 
     def _taskless_jobs(self) -> set[str]:
@@ -175,7 +175,7 @@ class Step:
         ]
         if not policy.later_stages_start(self._batch, (one or "blocked" for one in statuses)):
             return set()
-        self._setting.tell.warn(
+        self._context.tell.warn(
             f"The DAG has no task for {words.some(sorted(new))}, so this one runs what is missing. "
             "If the DAG is made from exported specs, export them again."
         )
@@ -212,7 +212,7 @@ class Step:
 
     def _was_cut_short(self) -> bool:
         """By a signal or by Airflow, as when a worker is drained, and not by `loadbook stop`."""
-        return bool(self._setting.stop.reason) and not self._why_stopped()
+        return bool(self._context.stop.reason) and not self._why_stopped()
 
     def _of_job(self, result: RunResult) -> Verdict:
         job = next(iter(result.jobs), None)

@@ -18,12 +18,12 @@ from loadbook.control.runs import Run
 from loadbook.engine import events, executors, policy
 from loadbook.engine.attempt import LiveAttempt, Patience, Services
 from loadbook.engine.connections import Connections
+from loadbook.engine.context import CallContext
 from loadbook.engine.events import JobResult
 from loadbook.engine.glancing import Glancing
 from loadbook.engine.heartbeat import heartbeat
 from loadbook.engine.outages import Outages
 from loadbook.engine.rounds import Entrant, Round
-from loadbook.engine.setting import Setting
 from loadbook.engine.slots import Slots
 from loadbook.engine.tasking.leftovers import Leftovers
 from loadbook.engine.tasking.supervisor import TaskAttempt
@@ -40,44 +40,46 @@ _TABLE_NOT_FREED = "Another job of this run ended without giving its table back.
 Gate = Callable[[Load | Task], policy.Awaits | policy.Blocked | None]
 
 
-def patience(setting: Setting, call: Call) -> Patience:
-    return Patience(call.lease_timeout.total_seconds(), lambda: bool(setting.stop.reason))
+def patience(context: CallContext, call: Call) -> Patience:
+    return Patience(call.lease_timeout.total_seconds(), lambda: bool(context.stop.reason))
 
 
 @contextmanager
-def dispatching(setting: Setting, call: Call, specs: Specs, workers: int) -> Iterator["Dispatcher"]:
+def dispatching(
+    context: CallContext, call: Call, specs: Specs, workers: int
+) -> Iterator["Dispatcher"]:
     """For a call that has begun: keeps it alive, and closes its connections at the end."""
-    with Connections(specs, setting.folder, setting.secrets, setting.control.budgets) as opened:
-        dispatcher = Dispatcher(setting, call, specs, opened, workers)
+    with Connections(specs, context.folder, context.secrets, context.control.budgets) as opened:
+        dispatcher = Dispatcher(context, call, specs, opened, workers)
         with dispatcher.alive(), ExitStack() as stack:
             if any(load.follows_log for load in specs.loads.values()):
                 from loadbook.engine.following.hub import Hub
 
-                hub = stack.enter_context(Hub(setting, call, opened, dispatcher.patiently))
+                hub = stack.enter_context(Hub(context, call, opened, dispatcher.patiently))
                 opened.following, dispatcher.on_jobs = hub.following, hub.expect
             yield dispatcher
 
 
 class Dispatcher:
     def __init__(
-        self, setting: Setting, call: Call, specs: Specs, connections: Connections, workers: int
+        self, context: CallContext, call: Call, specs: Specs, connections: Connections, workers: int
     ) -> None:
-        control, secrets = setting.control, setting.secrets
+        control, secrets = context.control, context.secrets
         self.statuses: dict[str, str | None] = {}  # of this call's jobs, once they have ended
-        self.patiently = patience(setting, call)
-        self.tell = setting.tell
+        self.patiently = patience(context, call)
+        self.tell = context.tell
         self.on_jobs: Callable[[Sequence[Load | Task], Run | Operation], None] = lambda *_: None
         self._call = call
         self._specs = specs
-        self._executor = setting.executor or executors.local(
-            connections, setting.operation, setting.spark
+        self._executor = context.executor or executors.local(
+            connections, context.operation, context.spark
         )
         self._workers = workers
-        self._stop = setting.stop
-        self._retries_elsewhere = setting.retries_elsewhere
+        self._stop = context.stop
+        self._retries_elsewhere = context.retries_elsewhere
         self._ledger = Ledger(control.database, call)
         self._record_unchanged = partial(unchanged.record, control.database, call)
-        self._slots = Slots(specs, setting.usage, control.database, call, self.patiently)
+        self._slots = Slots(specs, context.usage, control.database, call, self.patiently)
         self._inbox: queue.SimpleQueue[events.Event | tuple[str, Ending]] = queue.SimpleQueue()
         self._services = Services(
             self._ledger, secrets, self._slots, self._executor.work, self._inbox.put, self.patiently

@@ -13,14 +13,14 @@ from loadbook.control.runs import BatchBusy
 from loadbook.control.store import Control
 from loadbook.engine import events, policy
 from loadbook.engine.alerts.after_call import after_call
+from loadbook.engine.context import CallContext, Teller
 from loadbook.engine.dates import business_date
 from loadbook.engine.events import DueResult, InBatch, RunResult, Skipped
 from loadbook.engine.executors import Executor
 from loadbook.engine.planning.publish import Notice, Tell, catalog_to_run
 from loadbook.engine.planning.workspace import Workspace
 from loadbook.engine.run import Republish, RunRequest, run_in
-from loadbook.engine.setting import Setting, Teller
-from loadbook.engine.stopping import StopRequests
+from loadbook.engine.signals import StopRequests
 from loadbook.errors import LoadbookError
 from loadbook.model.access import Secrets
 from loadbook.model.cancel import Cancel
@@ -43,10 +43,10 @@ def run_due(
     republish: Republish | None = None,
 ) -> DueResult:
     """Each batch has the request's workers to itself. A `now` without a zone is local time."""
-    setting = Setting(control, folder, secrets, StopRequests(stop), Teller(on_event), executor)
+    context = CallContext(control, folder, secrets, StopRequests(stop), Teller(on_event), executor)
     due, skipped = _what_is_due(control, catalog, request.batch, now)
-    with setting.stop.listening():
-        ended = _side_by_side(setting, catalog, request, due, republish)
+    with context.stop.listening():
+        ended = _side_by_side(context, catalog, request, due, republish)
     for fault in ended:
         if isinstance(fault, BaseException):
             raise fault
@@ -54,7 +54,7 @@ def run_due(
     skipped += [one for one in ended if isinstance(one, Skipped)]
     refused = [one for one in skipped if one.why == "refused"]
     if refused or not runs:  # or an alert may be waiting to go out, or a deadline may have passed
-        after_call(control, catalog.specs, folder, secrets, None, setting.tell.warn, refused)
+        after_call(control, catalog.specs, folder, secrets, None, context.tell.warn, refused)
     return DueResult(
         tuple(sorted(runs, key=lambda run: run.batch)),
         tuple(sorted(skipped, key=lambda one: one.batch)),
@@ -125,7 +125,7 @@ def _left_alone(control: Control, version: int, batch: str, date: str) -> Skippe
 
 
 def _side_by_side(
-    setting: Setting,
+    context: CallContext,
     catalog: Published,
     request: RunRequest,
     dates: dict[str, str],
@@ -135,13 +135,13 @@ def _side_by_side(
     inbox: queue.SimpleQueue[InBatch | _Ended] = queue.SimpleQueue()
 
     def see_through(batch: str, date: str) -> None:
-        own = replace(setting, tell=Teller(lambda event: inbox.put(InBatch(batch, event))))
+        own = replace(context, tell=Teller(lambda event: inbox.put(InBatch(batch, event))))
         try:
             inbox.put(run_in(own, catalog, replace(request, batch=batch, date=date), republish))
         except BatchBusy as busy:
             inbox.put(Skipped(batch, date, "running", str(busy)))
         except LoadbookError as error:  # one bad batch must not keep the others from running
-            inbox.put(Skipped(batch, date, "refused", setting.secrets.redact(str(error))))
+            inbox.put(Skipped(batch, date, "refused", context.secrets.redact(str(error))))
         except BaseException as fault:
             inbox.put(fault)
 
@@ -153,7 +153,7 @@ def _side_by_side(
         if not isinstance(message, InBatch):
             ended.append(message)
         elif isinstance(message.event, Notice):
-            setting.tell.warn(message.event.message)
+            context.tell.warn(message.event.message)
         else:
-            setting.tell(message)
+            context.tell(message)
     return ended

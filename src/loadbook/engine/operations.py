@@ -11,21 +11,21 @@ from loadbook.control.catalog import Published
 from loadbook.control.entries import Operation
 from loadbook.control.store import Control
 from loadbook.engine import events
+from loadbook.engine.context import CallContext, Teller
 from loadbook.engine.dispatch import dispatching
 from loadbook.engine.events import JobResult
 from loadbook.engine.executors import Executor, TableWork
-from loadbook.engine.setting import Setting, Teller
-from loadbook.engine.stopping import StopRequests
+from loadbook.engine.signals import StopRequests
 from loadbook.errors import LoadbookError, suggest
 from loadbook.model.access import Secrets
 from loadbook.model.cancel import Cancel
 
 
 @contextmanager
-def outside_a_run(setting: Setting, catalog: Published, trigger: str) -> Iterator[Call]:
-    scope, database = setting.control.scope, setting.control.database
+def outside_a_run(context: CallContext, catalog: Published, trigger: str) -> Iterator[Call]:
+    scope, database = context.control.scope, context.control.database
     call = Call(scope, catalog.version, trigger, catalog.specs.settings.lease_timeout)
-    with setting.stop.listening():
+    with context.stop.listening():
         with database.write() as db:
             calls.begin(database, db, call, run=None, batch=None)
         try:
@@ -54,16 +54,16 @@ def operate(
     specs = catalog.specs
     if job not in specs.jobs:
         raise LoadbookError(f"There is no job {job!r}. {suggest(job, specs.jobs)}")
-    setting = Setting(control, folder, secrets, StopRequests(stop), Teller(on_event))
+    context = CallContext(control, folder, secrets, StopRequests(stop), Teller(on_event))
     if isinstance(work, Executor):
-        setting = replace(setting, executor=work)
+        context = replace(context, executor=work)
     elif job in specs.loads:
-        setting = replace(setting, operation=work)
+        context = replace(context, operation=work)
     else:
         raise LoadbookError(f"{job!r} is a task, so it has no table to {kind}. Name a load.")
     with (
-        outside_a_run(setting, catalog, trigger) as call,
-        dispatching(setting, call, specs, workers=1) as dispatcher,
+        outside_a_run(context, catalog, trigger) as call,
+        dispatching(context, call, specs, workers=1) as dispatcher,
     ):
         results = dispatcher.run([specs.jobs[job]], kind)
     never_began = JobResult(job, specs.jobs[job].stage, "cancelled", error=dispatcher.stop_reason)

@@ -17,14 +17,14 @@ from loadbook.control.store import Control
 from loadbook.engine import events, policy
 from loadbook.engine.alerts.after_call import after_call
 from loadbook.engine.attempt import fit
+from loadbook.engine.context import CallContext, Teller
 from loadbook.engine.dates import business_date
 from loadbook.engine.dispatch import dispatching, patience
 from loadbook.engine.events import JobResult, RunResult, RunStatus, StageResult
 from loadbook.engine.executors import Executor
 from loadbook.engine.orchestrated import Part, blocked_jobs
-from loadbook.engine.setting import Setting, Teller
+from loadbook.engine.signals import StopRequests
 from loadbook.engine.stages import Stages
-from loadbook.engine.stopping import StopRequests
 from loadbook.errors import LoadbookError, suggest
 from loadbook.importing import IMPORTING
 from loadbook.model.access import Secrets
@@ -84,38 +84,38 @@ def run_batch(
     """Failed jobs are in the result. Raises BatchBusy, or LoadbookError for a bad request.
 
     Firing `stop` ends the run cleanly, and in the main thread so do Ctrl-C and SIGTERM."""
-    setting = Setting(control, folder, secrets, StopRequests(stop), Teller(on_event), executor)
-    return run_in(setting, catalog, request, republish)
+    context = CallContext(control, folder, secrets, StopRequests(stop), Teller(on_event), executor)
+    return run_in(context, catalog, request, republish)
 
 
 def run_in(
-    setting: Setting, catalog: Published, request: RunRequest, republish: Republish | None
+    context: CallContext, catalog: Published, request: RunRequest, republish: Republish | None
 ) -> RunResult:
     settings = catalog.specs.settings
     with ExitStack() as stack:
         if (request.engine or settings.engine) == "spark":
             from loadbook.engine.spark.cluster import Cluster
 
-            cluster = stack.enter_context(Cluster(settings.spark, setting.folder))
-            setting = replace(setting, spark=cluster)
+            cluster = stack.enter_context(Cluster(settings.spark, context.folder))
+            context = replace(context, spark=cluster)
         if settings.lineage:
             with IMPORTING:
                 from loadbook.engine.telemetry.lineage import emitting
-            setting = stack.enter_context(emitting(setting, catalog.specs, settings.lineage))
-        return _run_and_alert(setting, catalog, request, republish)
+            context = stack.enter_context(emitting(context, catalog.specs, settings.lineage))
+        return _run_and_alert(context, catalog, request, republish)
 
 
 def _run_and_alert(
-    setting: Setting, catalog: Published, request: RunRequest, republish: Republish | None
+    context: CallContext, catalog: Published, request: RunRequest, republish: Republish | None
 ) -> RunResult:
-    running, result = _Running(setting, catalog, request, republish), None
+    running, result = _Running(context, catalog, request, republish), None
     try:
-        with setting.stop.listening():
+        with context.stop.listening():
             result = running.see_through()
     finally:
         if running.has_entered:
-            where = (setting.control, running.specs, setting.folder, setting.secrets)
-            after_call(*where, result, setting.tell.warn)
+            where = (context.control, running.specs, context.folder, context.secrets)
+            after_call(*where, result, context.tell.warn)
     return result
 
 
@@ -123,22 +123,26 @@ class _Running:
     """One call, from entering its run to leaving it."""
 
     def __init__(
-        self, setting: Setting, catalog: Published, request: RunRequest, republish: Republish | None
+        self,
+        context: CallContext,
+        catalog: Published,
+        request: RunRequest,
+        republish: Republish | None,
     ) -> None:
         self.specs = specs = catalog.specs
         self.has_entered = False
         self._began = time.monotonic()
-        self._setting = setting
-        self._runs = setting.control.runs
+        self._context = context
+        self._runs = context.control.runs
         self._request = request
         self._republish = republish or (lambda: catalog)
-        self._batch, self._date = _which_run(setting.control, specs, request)
+        self._batch, self._date = _which_run(context.control, specs, request)
         self._part = part = request.part
         is_first = part is None or part.kind == "start"
         self._precursor = policy.precursor_of(specs, self._batch) if is_first else None
         timeout = specs.settings.lease_timeout
-        self._call = Call(setting.control.scope, catalog.version, request.trigger, timeout)
-        self._patiently = patience(setting, self._call)
+        self._call = Call(context.control.scope, catalog.version, request.trigger, timeout)
+        self._patiently = patience(context, self._call)
         self._whole: set[str] = set()
         self._chosen: set[str] = set()
         self._jobs: list[JobResult] = []
@@ -217,12 +221,12 @@ class _Running:
             afresh=request.afresh and run.resumed,
             joined=run.joined,
         )
-        self._setting.tell(started)
+        self._context.tell(started)
         return run
 
     def _after_precursor(self, precursor: Task, run: Run) -> RunStatus:
         """It may edit spec files or job tables, so what to run is decided again."""
-        with dispatching(self._setting, self._call, self.specs, 1) as dispatcher:
+        with dispatching(self._context, self._call, self.specs, 1) as dispatcher:
             self._jobs += dispatcher.run([precursor], run)
             if dispatcher.stop_reason:
                 return "stopped"
@@ -235,7 +239,7 @@ class _Running:
                 self._batch = policy.choose_batch(self.specs, run.batch)
                 self._choose_jobs()
             except LoadbookError as error:
-                problem = fit(self._setting.secrets, str(error))
+                problem = fit(self._context.secrets, str(error))
                 self._error = f"After its precursor {precursor.name}, it cannot go on. {problem}"
                 return "failed"
         replan = partial(self._runs.replan, self._call, run, jobs=self._chosen)
@@ -244,7 +248,7 @@ class _Running:
     def _go(self, run: Run) -> RunStatus:
         self._may_succeed = True
         with dispatching(
-            self._setting, self._call, self.specs, self._request.workers
+            self._context, self._call, self.specs, self._request.workers
         ) as dispatcher:
             stages = Stages(self._runs, self.specs, self._batch, run, dispatcher)
             status = stages.run_all()
@@ -264,7 +268,7 @@ class _Running:
         done = {job for job, standing in standings.items() if standing.is_done}
         left = self._whole - done - run.paused.keys()
         if blocked := blocked_jobs(self.specs, self._batch, left, standings):
-            ledger = Ledger(self._setting.control.database, self._call)
+            ledger = Ledger(self._context.control.database, self._call)
             self._patiently(lambda: ledger.block(run.number, blocked))
         return bool(left)
 
@@ -274,7 +278,7 @@ class _Running:
         self._may_succeed = False
         jobs = (self._whole if self._part else self._chosen) - run.paused.keys()
         workers = self._request.workers
-        failed, stopped = verify_batch(self._setting, self._call, self.specs, how, jobs, workers)
+        failed, stopped = verify_batch(self._context, self._call, self.specs, how, jobs, workers)
         differing = {one.job for one in failed}
         self._jobs = [*(one for one in self._jobs if one.job not in differing), *failed]
         self._may_succeed = not (failed or stopped)

@@ -5,7 +5,7 @@ from loadbook.model.access import Access
 from loadbook.model.cancel import Cancel
 from loadbook.model.source import Chunk, Column, Description, Reading, Request, Source
 from loadbook.model.writes import Append, Decision, History, Pattern, Replace, Upsert
-from loadbook.spec.connection import Connection
+from loadbook.spec.base_connection import Connection
 from loadbook.spec.jobs import Load
 
 __all__ = [

@@ -8,7 +8,7 @@ from typing import Annotated, Literal, Self, get_args
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
 from loadbook.errors import suggest
-from loadbook.spec.connection import Connection
+from loadbook.spec.base_connection import Connection
 from loadbook.spec.sizes import Size
 from loadbook.spec.values import (
     SCALARS,

@@ -5,8 +5,8 @@ from typing import Literal, Self
 from pydantic import ConfigDict, Field, model_validator
 
 from loadbook.spec.apis import Api
-from loadbook.spec.connection import REMOTE_TYPE_NAMES
-from loadbook.spec.connection import Connection as Connection
+from loadbook.spec.base_connection import REMOTE_TYPE_NAMES
+from loadbook.spec.base_connection import Connection as Connection
 from loadbook.spec.lakes import LakeLocation
 from loadbook.spec.values import Secret, Spec
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from loadbook.spec.connection import REMOTE_TYPE_NAMES, Connection
+from loadbook.spec.base_connection import REMOTE_TYPE_NAMES, Connection
 from loadbook.spec.jobs import Load
 from loadbook.spec.lineage import Lineage
 from loadbook.spec.parameters import Parameters

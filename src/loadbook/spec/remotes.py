@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field, model_validator
 
 from loadbook.spec.apis import BearerAuth, sound_rate, web_address
-from loadbook.spec.connection import Connection
+from loadbook.spec.base_connection import Connection
 from loadbook.spec.lakes import ManagedIdentityAuth, ServerUrl, ServicePrincipalAuth
 from loadbook.spec.values import Name, Secret, Spec, Text, TimeLimit
 

@@ -11,8 +11,8 @@ from loadbook.control.positions import Place, Positions
 from loadbook.control.runs import Run
 from loadbook.engine.attempt import Patience, fit
 from loadbook.engine.connections import Connections
+from loadbook.engine.context import CallContext
 from loadbook.engine.following.folders import Folders
-from loadbook.engine.setting import Setting
 from loadbook.errors import LoadbookError
 from loadbook.importing import IMPORTING
 from loadbook.sources.changes import log_name
@@ -25,13 +25,13 @@ if TYPE_CHECKING:
 
 class Hub:
     def __init__(
-        self, setting: Setting, call: Call, connections: Connections, patiently: Patience
+        self, context: CallContext, call: Call, connections: Connections, patiently: Patience
     ) -> None:
-        self._setting = setting
+        self._context = context
         self._call = call
         self._connections = connections
         self._patiently = patiently
-        self._folders = Folders(setting.control.database, call, connections.scratch)
+        self._folders = Folders(context.control.database, call, connections.scratch)
         self._lock = threading.Lock()
         self._followers: dict[str, Follower] = {}
         self._to_run: set[str] = set()
@@ -73,7 +73,7 @@ class Hub:
     def _settle(self) -> None:
         """Once the call's jobs have ended. What fails here is only left to the next call."""
         for name, follower in self._followers.items():
-            if self._setting.stop.reason:
+            if self._context.stop.reason:
                 return
             try:
                 reset = [(load, place) for load, place in self._resetting if load.source == name]
@@ -82,13 +82,13 @@ class Hub:
                 if self._connections.specs.connections[name].type != KEEPS_A_SLOT:
                     continue  # no other source waits for loadbook, and `status` has the cause
                 cause = str(error) if isinstance(error, LoadbookError) else type(error).__name__
-                self._setting.tell.warn(
+                self._context.tell.warn(
                     f"The source of {name!r} keeps its change log until a later run can let it "
-                    f"go. {fit(self._setting.secrets, cause)}"
+                    f"go. {fit(self._context.secrets, cause)}"
                 )
 
     def _positions(self, connection: str) -> Positions:
         scope = self._call.scope
         name = log_name(scope.project, scope.environment, connection)
         kind = self._connections.specs.connections[connection].type
-        return Positions(self._setting.control.database, self._call, connection, kind, name)
+        return Positions(self._context.control.database, self._call, connection, kind, name)

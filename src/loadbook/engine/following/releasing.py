@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from loadbook.control.backlogs import unfollowed
 from loadbook.control.positions import Positions, Purpose, followers, logs
+from loadbook.engine.context import CallContext, Teller
 from loadbook.engine.dispatch import patience
 from loadbook.engine.following.folders import Folders
 from loadbook.engine.following.looking import opened_log, with_connection
@@ -12,8 +13,7 @@ from loadbook.engine.following.turns import turn
 from loadbook.engine.operations import outside_a_run
 from loadbook.engine.planning.publish import Tell, catalog_to_run
 from loadbook.engine.planning.workspace import Workspace
-from loadbook.engine.setting import Setting, Teller
-from loadbook.engine.stopping import StopRequests
+from loadbook.engine.signals import StopRequests
 from loadbook.errors import LoadbookError
 from loadbook.model.cancel import Cancel
 from loadbook.sources.changes import LOGS, log_name
@@ -39,14 +39,14 @@ def release(here: Workspace, name: str, *, tables: bool, trigger: str, tell: Tel
         loads = followers(specs).get(name, [])
         if loads and not tables:
             raise _still_followed(name, loads, protected=here.site.protected)
-        setting = Setting(control, here.folder, here.secrets, StopRequests(None), Teller(tell))
+        context = CallContext(control, here.folder, here.secrets, StopRequests(None), Teller(tell))
         with (
             opened_log(control, specs, here.folder, here.secrets, name) as log,
-            outside_a_run(setting, catalog, trigger) as call,
+            outside_a_run(context, catalog, trigger) as call,
         ):
             known_as = log_name(scope.project, scope.environment, name)
             positions = Positions(control.database, call, name, kind, known_as)
-            with turn(positions, "release", patience(setting, call), Cancel(), _refuse_if_read):
+            with turn(positions, "release", patience(context, call), Cancel(), _refuse_if_read):
                 with control.read() as db:
                     if not positions.is_newest(db):
                         raise LoadbookError("New specs were published just now. Run this again.")

@@ -10,7 +10,7 @@ from loadbook.engine.connections import Connections
 from loadbook.model.access import Access, Secrets
 from loadbook.secrets import open_secrets
 from loadbook.sources import read_rows
-from loadbook.spec.connection import REMOTE_TYPE_NAMES
+from loadbook.spec.base_connection import REMOTE_TYPE_NAMES
 from loadbook.spec.connections import Connection, SqliteConnection
 from loadbook.spec.files import Checked, read_site, read_specs
 from loadbook.spec.problems import Origin, Problem, SpecError

@@ -21,7 +21,7 @@ from loadbook.tasks.line import Order, ask
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from loadbook.spec.connection import Connection
+    from loadbook.spec.base_connection import Connection
     from loadbook.spec.values import Secret
     from loadbook.tasks.session import Session
 

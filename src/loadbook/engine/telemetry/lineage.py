@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 from loadbook.control.schema import attempts
 from loadbook.engine import events
 from loadbook.engine.connections import Connections
+from loadbook.engine.context import CallContext, Teller
 from loadbook.engine.planning.workspace import Workspace
-from loadbook.engine.setting import Setting, Teller
 from loadbook.engine.telemetry.events import Chronicle, Event
 from loadbook.errors import Interrupted, LoadbookError, PassingError
 from loadbook.importing import IMPORTING
@@ -31,13 +31,13 @@ _HEARD = (events.RunStarted, events.JobStarted, events.JobRetrying, events.JobEn
 
 
 @contextmanager
-def emitting(setting: Setting, specs: Specs, lineage: Lineage) -> Iterator[Setting]:
-    sender = _Sender(setting, specs, lineage)
+def emitting(context: CallContext, specs: Specs, lineage: Lineage) -> Iterator[CallContext]:
+    sender = _Sender(context, specs, lineage)
     try:
-        yield replace(setting, tell=_Overheard(setting.tell, sender))
+        yield replace(context, tell=_Overheard(context.tell, sender))
     finally:
         if trouble := sender.finish():
-            setting.tell.warn(setting.secrets.redact(trouble))
+            context.tell.warn(context.secrets.redact(trouble))
 
 
 def replay(here: Workspace, run: int | None, *, send: bool) -> list[Event]:
@@ -79,8 +79,8 @@ class _Overheard(Teller):
 
 
 class _Sender:
-    def __init__(self, setting: Setting, specs: Specs, lineage: Lineage) -> None:
-        self._setting = setting
+    def __init__(self, context: CallContext, specs: Specs, lineage: Lineage) -> None:
+        self._context = context
         self._specs = specs
         self._lineage = lineage
         self._heard: queue.SimpleQueue[Any] = queue.SimpleQueue()
@@ -115,19 +115,19 @@ class _Sender:
         if self._is_done:
             return None
         again = ["loadbook", "lineage", "--run", str(self._run), "--send"]
-        command = shlex.join([*again, "--env", self._setting.control.scope.environment])
+        command = shlex.join([*again, "--env", self._context.control.scope.environment])
         return f"Not all OpenLineage events were sent. {trouble} `{command}` sends them again."
 
     def _work(self) -> None:
-        setting = self._setting
+        context = self._context
         try:
             with IMPORTING:
                 from loadbook.engine.telemetry.endpoint import Endpoint
             with (
-                closing(Endpoint(self._lineage, setting.secrets)) as endpoint,
-                Connections(self._specs, setting.folder, setting.secrets) as connections,
+                closing(Endpoint(self._lineage, context.secrets)) as endpoint,
+                Connections(self._specs, context.folder, context.secrets) as connections,
             ):
-                for event in self._events(Chronicle(setting.control, connections)):
+                for event in self._events(Chronicle(context.control, connections)):
                     self._post(endpoint, event)
                 self._is_done = True
         except Interrupted:

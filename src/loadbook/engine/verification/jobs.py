@@ -8,12 +8,12 @@ from loadbook.control import verifications
 from loadbook.control.calls import Call
 from loadbook.control.store import Control
 from loadbook.engine import events, policy
+from loadbook.engine.context import CallContext, Teller
 from loadbook.engine.dispatch import dispatching
 from loadbook.engine.events import JobResult
 from loadbook.engine.load import Ports
 from loadbook.engine.operations import outside_a_run
-from loadbook.engine.setting import Setting, Teller
-from loadbook.engine.stopping import StopRequests
+from loadbook.engine.signals import StopRequests
 from loadbook.engine.verification.checking import VerifyOptions, verify_load
 from loadbook.errors import LoadbookError
 from loadbook.model.attempt import Attempt, Outcome, Supervisor
@@ -62,9 +62,9 @@ def verify(
             else:
                 tell(event)
 
-        setting = Setting(control, here.folder, here.secrets, StopRequests(None), Teller(hear))
-        with outside_a_run(setting, catalog, request.trigger) as call:
-            ended, stopped = checks.run(setting, call, specs, loads, WORKERS)
+        context = CallContext(control, here.folder, here.secrets, StopRequests(None), Teller(hear))
+        with outside_a_run(context, catalog, request.trigger) as call:
+            ended, stopped = checks.run(context, call, specs, loads, WORKERS)
     results = {one.job: checks.result(one) for one in ended}
     return [
         results.get(load.name) or Verification(load.name, "cancelled", error=stopped)
@@ -73,14 +73,14 @@ def verify(
 
 
 def verify_batch(
-    setting: Setting, call: Call, specs: Specs, how: str, jobs: Collection[str], workers: int
+    context: CallContext, call: Call, specs: Specs, how: str, jobs: Collection[str], workers: int
 ) -> tuple[list[JobResult], bool]:
     """The loads that fail their check, and whether it was stopped. A source goes on changing
     after a load, so only a difference that no run would set right is a failure."""
     loads = [specs.loads[name] for name in sorted(jobs) if name in specs.loads]
-    checks = _Checks(setting.control, VerifyOptions(how == "quick", how == "repair"), strict=True)
-    setting.tell(events.StageStarted("verify", tuple(load.name for load in loads)))
-    ended, stopped = checks.run(setting, call, specs, loads, min(workers, WORKERS))
+    checks = _Checks(context.control, VerifyOptions(how == "quick", how == "repair"), strict=True)
+    context.tell(events.StageStarted("verify", tuple(load.name for load in loads)))
+    ended, stopped = checks.run(context, call, specs, loads, min(workers, WORKERS))
     return [one for one in ended if one.status == "failed"], stopped is not None
 
 
@@ -102,10 +102,10 @@ class _Checks:
     found: dict[str, Verification] = field(default_factory=dict)
 
     def run(
-        self, setting: Setting, call: Call, specs: Specs, loads: Sequence[Load], workers: int
+        self, context: CallContext, call: Call, specs: Specs, loads: Sequence[Load], workers: int
     ) -> tuple[list[JobResult], str | None]:
-        setting = replace(setting, executor=None, operation=self._work)
-        with dispatching(setting, call, specs, workers) as dispatcher:
+        context = replace(context, executor=None, operation=self._work)
+        with dispatching(context, call, specs, workers) as dispatcher:
             ended = dispatcher.run(loads, "repair" if self.options.repair else "verify")
         return ended, dispatcher.stop_reason
 

@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from loadbook.errors import LoadbookError, nearest, suggest
+from loadbook.spec.base_connection import REMOTE_TYPE_NAMES, Connection
 from loadbook.spec.checks.functions import Faults, Modules
-from loadbook.spec.connection import REMOTE_TYPE_NAMES, Connection
 from loadbook.spec.connections import DATABASE_TYPES, carries_alerts
 from loadbook.spec.jobs import Job
 from loadbook.spec.parameters import OF_BATCH, references

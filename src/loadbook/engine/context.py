@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from loadbook.control.store import Control
 from loadbook.engine.executors import Executor, TableWork
+from loadbook.engine.signals import StopRequests
 from loadbook.engine.slots import Usage
-from loadbook.engine.stopping import StopRequests
 from loadbook.model.access import Secrets
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ class Teller:
 
 
 @dataclass(frozen=True)
-class Setting:
+class CallContext:
     control: Control
     folder: Path
     secrets: Secrets
