@@ -8,9 +8,9 @@ import pytest
 
 from loadbook.control.ledger import Ledger
 from loadbook.engine import events, policy
-from loadbook.engine.attempt import LiveAttempt
 from loadbook.engine.executors import Executor
 from loadbook.engine.heartbeat import heartbeat
+from loadbook.engine.supervisor import LiveAttempt
 from loadbook.errors import LoadbookError
 from loadbook.model.cancel import Cancel
 from loadbook.model.threads import side_by_side

@@ -16,7 +16,6 @@ from loadbook.control.entries import Claim, Ending, Halt, NoAttempt, Operation, 
 from loadbook.control.ledger import Ledger
 from loadbook.control.runs import Run
 from loadbook.engine import events, executors, policy
-from loadbook.engine.attempt import LiveAttempt, Patience, Services
 from loadbook.engine.connections import Connections
 from loadbook.engine.context import CallContext
 from loadbook.engine.events import JobResult
@@ -25,6 +24,7 @@ from loadbook.engine.heartbeat import heartbeat
 from loadbook.engine.outages import Outages
 from loadbook.engine.rounds import Entrant, Round
 from loadbook.engine.slots import Slots
+from loadbook.engine.supervisor import LiveAttempt, Patience, Services
 from loadbook.engine.tasking.leftovers import Leftovers
 from loadbook.engine.tasking.supervisor import TaskAttempt
 from loadbook.errors import LeaseLost

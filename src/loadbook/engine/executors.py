@@ -5,8 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from loadbook.engine.attempt import Work
 from loadbook.engine.connections import Connections
+from loadbook.engine.supervisor import Work
 from loadbook.importing import IMPORTING
 from loadbook.model.attempt import Attempt, Outcome, Supervisor
 from loadbook.model.cancel import Cancel

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from loadbook.control.entries import Ending
-from loadbook.engine.attempt import LiveAttempt
 from loadbook.engine.events import JobResult
+from loadbook.engine.supervisor import LiveAttempt
 from loadbook.spec.jobs import Load
 from loadbook.spec.tasks import Task
 from loadbook.spec.values import format_duration

@@ -16,7 +16,6 @@ from loadbook.control.runs import BatchBusy, Run
 from loadbook.control.store import Control
 from loadbook.engine import events, policy
 from loadbook.engine.alerts.after_call import after_call
-from loadbook.engine.attempt import fit
 from loadbook.engine.context import CallContext, Teller
 from loadbook.engine.dates import business_date
 from loadbook.engine.dispatch import dispatching, patience
@@ -25,6 +24,7 @@ from loadbook.engine.executors import Executor
 from loadbook.engine.orchestrated import Part, blocked_jobs
 from loadbook.engine.signals import StopRequests
 from loadbook.engine.stages import Stages
+from loadbook.engine.supervisor import fit
 from loadbook.errors import LoadbookError, suggest
 from loadbook.importing import IMPORTING
 from loadbook.model.access import Secrets

@@ -13,12 +13,12 @@ from datetime import UTC, datetime
 from functools import partial
 
 from loadbook.control.positions import Place, Positions, Purpose, Sighting, followers
-from loadbook.engine.attempt import Patience, fit
 from loadbook.engine.connections import Connections
 from loadbook.engine.following.folders import Folders
 from loadbook.engine.following.order import Order
 from loadbook.engine.following.receipts import read_receipts
 from loadbook.engine.following.turns import ASK_AGAIN_SECONDS, holding, turn
+from loadbook.engine.supervisor import Patience, fit
 from loadbook.errors import Interrupted, LoadbookError
 from loadbook.model.attempt import Supervisor
 from loadbook.model.cancel import Cancel

@@ -9,10 +9,10 @@ from loadbook.control.calls import Call
 from loadbook.control.entries import Operation
 from loadbook.control.positions import Place, Positions
 from loadbook.control.runs import Run
-from loadbook.engine.attempt import Patience, fit
 from loadbook.engine.connections import Connections
 from loadbook.engine.context import CallContext
 from loadbook.engine.following.folders import Folders
+from loadbook.engine.supervisor import Patience, fit
 from loadbook.errors import LoadbookError
 from loadbook.importing import IMPORTING
 from loadbook.sources.changes import log_name

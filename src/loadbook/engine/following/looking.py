@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 from loadbook.control.backlogs import log_statuses
 from loadbook.control.positions import STRANDED, LogRecord, Sighting, places
 from loadbook.control.store import Control
-from loadbook.engine.attempt import fit
 from loadbook.engine.connections import Connections
+from loadbook.engine.supervisor import fit
 from loadbook.errors import LoadbookError, suggest
 from loadbook.importing import IMPORTING
 from loadbook.model.access import Secrets

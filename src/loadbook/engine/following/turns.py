@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from loadbook.control.positions import Positions, Purpose
-from loadbook.engine.attempt import Patience
+from loadbook.engine.supervisor import Patience
 from loadbook.model.cancel import Cancel
 
 ASK_AGAIN_SECONDS = 0.2

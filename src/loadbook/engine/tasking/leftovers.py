@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from loadbook.control.entries import Status
 from loadbook.control.remote import Leftover, RemoteRuns
-from loadbook.engine.attempt import fit
 from loadbook.engine.connections import Connections
+from loadbook.engine.supervisor import fit
 from loadbook.model.access import Secrets
 from loadbook.model.cancel import Cancel
 from loadbook.model.task import ActivityError

@@ -11,8 +11,8 @@ from loadbook.control.calls import TASK_NOT_KNOWN
 from loadbook.control.database import ControlUnavailable
 from loadbook.control.entries import Claim, Ending
 from loadbook.control.remote import Leftover
-from loadbook.engine.attempt import LiveAttempt, Services, fit
 from loadbook.engine.events import JobWaiting
+from loadbook.engine.supervisor import LiveAttempt, Services, fit
 from loadbook.engine.tasking.leftovers import How, Leftovers, fitted, task_of
 from loadbook.errors import Interrupted, LeaseLost, PassingError
 from loadbook.model.attempt import Outcome
