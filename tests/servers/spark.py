@@ -15,8 +15,13 @@ import psutil
 from tests.servers.process import HOST, server_folder, serving
 from tests.servers.programs import Missing, find
 
-QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
-WORKERS = 2
+QUICK_JVM = (
+    "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC "
+    "-XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
+)
+# Two names for loopback, since Spark speculates only on another host.
+WORKER_HOSTS = (HOST, "localhost")
+WORKERS = len(WORKER_HOSTS)
 
 
 @dataclass(frozen=True)
@@ -67,11 +72,11 @@ def spark_server(**variables):
     }
     with server_folder("spark") as folder, ExitStack() as running:
 
-        def start(name, role, *words):
+        def start(name, role, host, *words):
             (own := folder / name).mkdir()
             command = [home / "bin" / "spark-class", f"org.apache.spark.deploy.{role}"]
             server = serving(
-                lambda port: [*command, "--host", HOST, "--port", port, "--webui-port", 0, *words],
+                lambda port: [*command, "--host", host, "--port", port, "--webui-port", 0, *words],
                 lambda port: socket.create_connection((HOST, port)).close(),
                 own,
                 env=env | {"SPARK_LOCAL_DIRS": str(own / "local")},
@@ -79,10 +84,11 @@ def spark_server(**variables):
             )
             return running.enter_context(server)
 
-        def start_worker(name):
-            start(name, "worker.Worker", "-c", 1, "-m", "1g", "-d", folder / name / "work", master)
+        def start_worker(host):
+            work = folder / (name := f"worker-{host}") / "work"
+            start(name, "worker.Worker", host, "-c", 1, "-m", "1g", "-d", work, master)
 
-        master = f"spark://{HOST}:{start('master', 'master.Master')}"
+        master = f"spark://{HOST}:{start('master', 'master.Master', HOST)}"
         with ThreadPoolExecutor(WORKERS) as pool:
-            list(pool.map(start_worker, [f"worker{n}" for n in range(WORKERS)]))
+            list(pool.map(start_worker, WORKER_HOSTS))
         yield SparkCluster(master, folder.resolve())

@@ -1,6 +1,24 @@
+import importlib.util
+
 import pytest
 
+from tests.servers import Missing
+from tests.servers.programs import in_ci
+from tests.servers.spark import java_environment
 from tests.spark.rig import ITEMS, LAKE_KEY, MASK_KEY, MASK_KEY_VALUE, Rig
+
+
+@pytest.fixture(scope="session")
+def java():
+    """The variables that pyspark needs to start a JVM."""
+    try:
+        if importlib.util.find_spec("pyspark") is None:
+            raise Missing("pyspark is not installed: see docs/contributing.md")
+        return java_environment()
+    except Missing as missing:
+        if in_ci():
+            raise
+        pytest.skip(str(missing))
 
 
 @pytest.fixture

@@ -1,6 +1,8 @@
 """A project whose `dev` environment loads with threads, and whose `far` one with Spark."""
 
 import json
+import subprocess
+import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -77,6 +79,10 @@ class Rig:
             **options,
         )
         return {job.job: job for job in result.jobs}
+
+    def run_command(self):
+        command = [sys.executable, "-m", "loadbook", "run", "--env", "far", "--json"]
+        return subprocess.run(command, cwd=self.folder, capture_output=True, text=True)
 
     def said(self, words):
         return sum(words in note for note in self.notes)

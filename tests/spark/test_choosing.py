@@ -4,12 +4,14 @@ import socket
 import sqlite3
 import sys
 from contextlib import closing
+from unittest.mock import Mock
 
 import pytest
 
 from loadbook import LoadbookError, Project
-from loadbook.engine.spark import faults
+from loadbook.engine.spark import faults, sessions
 from loadbook.errors import PassingError
+from loadbook.spec.spark import Spark
 from tests.spark.rig import CUT
 
 SMALL = """
@@ -61,9 +63,22 @@ def test_only_a_load_that_needs_spark_meets_a_dead_master(rig, dead_master):
     assert rig.run(engine="local")["cut"].error is None
 
 
+def test_a_dead_session_is_replaced_though_another_batch_still_holds_it(monkeypatch, tmp_path):
+    monkeypatch.setattr(sessions, "_start", lambda *_: Mock())
+    monkeypatch.setattr(sessions, "is_alive", lambda session: session is not first)
+    own = sessions.OwnSession()
+    first = own.take(Spark(), tmp_path)
+    second = own.take(Spark(), tmp_path)
+    assert second is not first
+    own.give_back()
+    assert (first.stop.call_count, second.stop.call_count) == (1, 0)
+    own.give_back()
+    assert second.stop.call_count == 1
+
+
 def test_missing_pyspark_names_the_extra(small, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyspark", None)
-    with pytest.raises(LoadbookError, match=r'pip install "loadbook\[spark\]"'):
+    with pytest.raises(LoadbookError, match=r'pip install "path/to/loadbook\[spark\]"'):
         small("engine: spark").run()
 
 

@@ -3,19 +3,16 @@
 import base64
 import json
 import signal
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 
 import pytest
 
 from loadbook import LoadbookError, Project
 from loadbook.model.cancel import Cancel
-from tests.servers import Missing
 from tests.servers.databases import PASSWORD, PostgresDatabase
 from tests.servers.process import HOST, _free_port
-from tests.servers.programs import in_ci
 from tests.servers.spark import spark_server
 from tests.servers.stores import SECRET_KEY
 from tests.spark.rig import CHANGES, CUT, LAKE_KEY, MASK_KEY_VALUE, ROWS, until
@@ -32,20 +29,20 @@ PATTERNS = {
     "versioned": {"pattern": "scd2_merge", **KEYED},
     "followed": {"pattern": "cdc_merge", **KEYED, "table": "items"},
 }
+THRIFTY = {  # compiling a plan costs more than these tests' rows do
+    "spark.sql.codegen.wholeStage": "false",
+    "spark.sql.codegen.factoryMode": "NO_CODEGEN",
+    "spark.sql.adaptive.enabled": "false",
+}
 ONE = {"one": {"table": "items", **CUT}}
 
 
 @pytest.fixture(scope="module")
-def spark(postgres_server):
+def spark(java, postgres_server):
     """The executors' own secrets are wrong, so whatever works has been sent to them."""
     wrong = {PostgresDatabase.secret: "not-the-password", LAKE_KEY: SECRET_KEY}
-    with ExitStack() as stack:
-        try:
-            yield stack.enter_context(spark_server(**wrong))
-        except Missing as missing:
-            if in_ci():
-                raise
-            pytest.skip(str(missing))
+    with spark_server(**wrong) as cluster:
+        yield cluster
 
 
 @pytest.fixture(scope="module")
@@ -57,6 +54,8 @@ def session(spark):
     (events := spark.folder / "events").mkdir()
     logged = {"spark.eventLog.enabled": "true", "spark.eventLog.compress": "false"}
     logged |= {"spark.eventLog.dir": events.as_uri(), "spark.master": spark.master}
+    # With that quantile, only where a test sets a threshold.
+    logged |= {"spark.speculation": "true", "spark.speculation.quantile": "1"} | THRIFTY
     logged |= {  # the same driver serves Spark Connect clients too
         "spark.plugins": "org.apache.spark.sql.connect.SparkConnectPlugin",
         "spark.connect.grpc.binding.address": HOST,
@@ -88,9 +87,9 @@ def held_at_the_gate(rig, **options):
         yield running
 
 
-def from_the_command_line(rig):
-    command = [sys.executable, "-m", "loadbook", "run", "--env", "far", "--json"]
-    return subprocess.run(command, cwd=rig.folder, capture_output=True, text=True)
+def failed_tasks(spark):
+    lines = (spark.folder / "driver.log").read_text().splitlines()
+    return sum("Lost task" in line and "TaskKilled" not in line for line in lines)
 
 
 def check_same(rig, local, far):
@@ -122,15 +121,31 @@ def test_every_pattern_gives_the_local_table_though_executors_are_killed(rig, sp
     assert session.range(2).count() == 2  # it was only lent
 
 
+def test_a_task_that_spark_speculates_on_lands_once(rig, session):
+    conf, patience = (
+        session.sparkContext._jsc.sc().conf(),
+        "spark.speculation.task.duration.threshold",
+    )
+    rig.write({"one": PATTERNS["appended"]})
+    conf.set(patience, "1s")
+    try:
+        with held_at_the_gate(rig) as running:
+            until(lambda: rig.at_the_gate() >= 2)  # only one slice has the gated row
+    finally:
+        conf.remove(patience)
+    assert running.result()["one"].counts == rig.run("dev")["one"].counts
+    assert rig.rows("far", "one") == rig.rows("dev", "one")
+
+
 def test_a_rejected_row_fails_as_it_does_locally_or_is_kept(rig, spark, session):
     rig.source.execute("UPDATE items SET code = 'x7' WHERE id = 3000")
     cast = ONE["one"] | {"cast": {"code": "int"}, "retries": 2}
     rig.write({"strict": cast, "lenient": cast | {"expect": {"max_rejected": 1}}})
-    failures = (spark.folder / "driver.log").read_text().count("Lost task")
+    failures = failed_tasks(spark)
     local, far = rig.run("dev"), rig.run()
     assert "'x7'" in far["strict"].error
     assert (far["strict"].error, far["strict"].attempt) == (local["strict"].error, 1)
-    assert (spark.folder / "driver.log").read_text().count("Lost task") == failures
+    assert failed_tasks(spark) == failures
     assert rig.files("strict") == set()
     assert far["lenient"].counts == local["lenient"].counts
     assert rig.rows("far", "lenient_rejects") == rig.rows("dev", "lenient_rejects") != []
@@ -214,7 +229,7 @@ def test_another_master_than_the_active_sessions_is_refused(rig, session):
 
 def test_a_cluster_without_a_free_executor_fails_the_job_in_one_json_document(rig, spark, session):
     rig.write(ONE, spark={"master": spark.master, "conf": spark.conf, "wait": "2s"})
-    done = from_the_command_line(rig)
+    done = rig.run_command()
     assert done.returncode == 1
     assert "offered no executor for 2s" in json.loads(done.stdout)["jobs"][0]["error"]
     assert "org.apache" not in done.stderr
@@ -223,7 +238,7 @@ def test_a_cluster_without_a_free_executor_fails_the_job_in_one_json_document(ri
 def test_a_spark_connect_session_loads_too(rig, session):
     port = session.sparkContext.getConf().get("spark.connect.grpc.binding.port")
     rig.write({"masked": PATTERNS["reloaded"]}, spark={"master": f"sc://{HOST}:{port}"})
-    done = from_the_command_line(rig)
+    done = rig.run_command()
     assert json.loads(done.stdout)["jobs"][0]["error"] is None
     assert "on a Spark Connect session" in repr(Project.open(rig.folder, env="far").log())
     rig.run("dev")

@@ -1,6 +1,7 @@
 """What Spark does only by chance, done on purpose: the real tasks run here, more than once."""
 
 import threading
+from contextlib import suppress
 
 import pytest
 
@@ -8,7 +9,8 @@ from loadbook.engine.spark import errands
 from loadbook.engine.spark.cluster import Cluster
 from loadbook.engine.spark.parcels import Depot
 from loadbook.errors import PassingError
-from tests.spark.rig import CHANGES, CUT, ROWS
+from loadbook.targets.delta.staging import LakeStaging
+from tests.spark.rig import CHANGES, CUT, MASK_KEY_VALUE, ROWS
 
 MERGE = {"table": "items", "pattern": "snapshot_merge", "keys": ["id"]}
 LOADS = {"merged": MERGE | {"partition": {"column": "id", "count": 6}}}
@@ -48,7 +50,10 @@ def test_a_task_that_runs_twice_counts_once_and_its_twins_files_go(rig, run_task
     assert max(sizes) < 1000  # names only
 
 
-def test_a_zombie_that_ends_after_the_commit_removes_its_own_files(rig, run_tasks, monkeypatch):
+@pytest.mark.parametrize("ends_well", [True, False])
+def test_a_zombie_that_outlives_the_commit_removes_its_files(
+    rig, run_tasks, monkeypatch, ends_well
+):
     tasks = []
     run_tasks(lambda task: tasks.append(task) or task(0))
     rig.write({"one": {"table": "items", **CUT}})
@@ -60,7 +65,14 @@ def test_a_zombie_that_ends_after_the_commit_removes_its_own_files(rig, run_task
         written.append(rig.files("one") - committed)
         return next(looks, False)
 
+    def write_and_break(staging, batches, write=LakeStaging.write):
+        write(staging, batches)
+        raise PassingError("Broken after a whole file.")
+
     monkeypatch.setattr(Depot, "is_open", is_open)
+    monkeypatch.setattr(errands, "LOOK_SECONDS", 600)
+    if not ends_well:
+        monkeypatch.setattr(LakeStaging, "write", write_and_break)
     assert b"no longer waits" in tasks[-1](0)
     assert any(name.endswith(".parquet") for name in written[-1])
     assert rig.files("one") == committed
@@ -84,13 +96,45 @@ def test_no_more_tasks_run_at_once_than_the_source_allows(rig, run_tasks):
     assert rig.run()["merged"].error is None
 
 
+@pytest.mark.parametrize("send_secrets", [True, False])
+def test_what_travels_holds_no_masked_value_and_no_secret_unless_sent(
+    rig, run_tasks, send_secrets, monkeypatch
+):
+    orders, parcels, serve = [], [], errands.serve
+
+    def and_look(task):
+        answer, store = task(0), rig.bucket.filesystem()
+        for name in rig.files("merged"):
+            if name.endswith(".parcel"):
+                path = f"{rig.bucket.bucket}/far/merged/{name}"
+                with (
+                    suppress(OSError),
+                    store.open_input_file(path) as file,
+                ):  # another task's may go
+                    parcels.append(file.read())
+        return answer
+
+    monkeypatch.setattr(errands, "serve", lambda order: orders.append(order) or serve(order))
+    run_tasks(and_look)
+    load = MERGE | CUT | {"mask": {"mail": "hash"}}
+    rig.write({"merged": load}, spark={"send_secrets": send_secrets}, source={"max_parallel": 1})
+    rig.run()
+    rig.source.execute(CHANGES)
+    assert rig.run(day=2)["merged"].counts.updated
+    sent, left = b"".join(orders), b"".join(parcels)
+    assert b"mail" in left
+    assert b"example.com" not in sent + left
+    for secret in (rig.source.password, rig.bucket.secret_key, MASK_KEY_VALUE):
+        assert (secret.encode() in sent, secret.encode() in left) == (send_secrets, False)
+
+
 def test_a_fault_of_our_own_comes_back_as_text_without_secrets(rig, run_tasks, monkeypatch):
     def fail(errand, depot):
         raise ValueError(f"bad key {depot.lake.options()}")
 
     run_tasks(lambda task: task(0))
     monkeypatch.setattr(errands, "_run", fail)
-    monkeypatch.setattr("loadbook.engine.attempt.fit", lambda _, text: text)  # no second guard
+    monkeypatch.setattr("loadbook.engine.supervisor.fit", lambda _, text: text)  # no second guard
     rig.write(LOADS)
     error = rig.run()["merged"].error
     assert "on the Spark executor on" in error

@@ -34,7 +34,11 @@ class Cluster:
         self._deadline = 0.0  # for that start
         self._refusal: str | None = None  # so that each further load does not sit out `wait`
         self._lent = sessions.active_session()
-        if self._lent is None or sessions.OWN.is_ours(self._lent):
+        if (
+            self._lent is None
+            or sessions.OWN.is_ours(self._lent)
+            or not sessions.is_alive(self._lent)
+        ):
             self._lent = None
             sessions.check_installed(self.spec.master)
         else:
@@ -58,17 +62,19 @@ class Cluster:
     ) -> list[bytes]:
         """One answer for each copy, however often Spark had to run it."""
         session, tag = self._session(cancel), f"loadbook-{uuid.uuid4().hex}"
-        job = _apart(lambda: _collect(session, task, copies, tag, description))
+        job = apart(lambda: _collect(session, task, copies, tag, description))
         try:
             self._watch(session, job, cancel)
             return job.result()
         except LoadbookError:
             raise
         except Exception as error:
+            if not sessions.is_alive(session):
+                raise faults.of_ending(None if session is self._lent else self._log) from None
             raise faults.of_job(error) from None
         finally:
             if not job.done():
-                wait([_apart(lambda: _cancel(session, tag, job))], _ENDING_SECONDS)
+                wait([apart(lambda: _cancel(session, tag, job))], _ENDING_SECONDS)
 
     def _watch(self, session: Any, job: Future[list[bytes]], cancel: Cancel) -> None:
         served_at = time.monotonic()
@@ -89,11 +95,11 @@ class Cluster:
         if self._lent is not None:
             return self._lent
         with self._lock:
-            if self._starting and self._starting.done() and not _is_alive(self._starting):
+            if self._starting and self._starting.done() and _is_worth_another(self._starting):
                 self.__exit__()
                 self._starting = None
             if self._starting is None:
-                self._starting = _apart(lambda: sessions.OWN.take(self.spec, self._log))
+                self._starting = apart(lambda: sessions.OWN.take(self.spec, self._log))
                 self._deadline = time.monotonic() + max(
                     self.spec.wait.total_seconds(), _START_SECONDS
                 )
@@ -115,19 +121,17 @@ class Cluster:
 
 def _give_back(started: Future[Any]) -> None:
     if not started.exception():
-        wait([_apart(sessions.OWN.give_back)], _ENDING_SECONDS)
+        wait([apart(sessions.OWN.give_back)], _ENDING_SECONDS)
 
 
-def _is_alive(started: Future[Any]) -> bool:
-    """If not, a retry of the load starts another session."""
-    try:
-        session = started.result()
-        return sessions.is_connect(session) or not session.sparkContext._jsc.sc().isStopped()
-    except Exception:
-        return False
+def _is_worth_another(started: Future[Any]) -> bool:
+    """A start that failed for good is not tried again for each further load."""
+    if error := started.exception():
+        return isinstance(error, PassingError)
+    return not sessions.is_alive(started.result())
 
 
-def _apart(work: Callable[[], Result]) -> Future[Result]:
+def apart(work: Callable[[], Result]) -> Future[Result]:
     """In a thread that cannot hold up the end of the process, as a pool's would."""
     future: Future[Result] = Future()
 

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 
 from loadbook.engine.connections import Connections
 from loadbook.engine.spark import errands
-from loadbook.engine.spark.cluster import Cluster
+from loadbook.engine.spark.cluster import Cluster, apart
 from loadbook.engine.spark.errands import Done, Errand
 from loadbook.engine.spark.parcels import Depot, Packer, Unpacker
 from loadbook.errors import LoadbookError, PassingError
@@ -59,6 +59,7 @@ class SparkCrew:
         prefix = f"{staging.prefix}-s{uuid.uuid4().hex[:6]}"
         self._depot = Depot(staging.lake, staging.folder, prefix)
         self._reported: set[str] = set()
+        self._called_off = threading.Lock()
         self._source = mission.connections.source(mission.load.source)
 
     @contextmanager
@@ -70,10 +71,7 @@ class SparkCrew:
         finally:
             with suppress(OSError):  # what stays is unseen by readers, and goes with a VACUUM
                 depot.lake.delete(depot.sign)
-                for path in depot.lake.list(depot.folder, recursive=True):
-                    ours = path.rpartition("/")[2].startswith(depot.prefix)
-                    if ours and path not in self._reported:
-                        depot.lake.delete(path)
+                depot.sweep(but=self._reported)
 
     def do(self, work: Callable[[Cancel], Result], cancel: Cancel) -> Result:
         lake = self._depot.lake
@@ -112,7 +110,9 @@ class SparkCrew:
 
         def call_off() -> None:
             timer.start()
-            self._depot.lake.delete(self._depot.sign)
+            # Once, and apart: the lake may hang, and whoever fires `cancel` must not.
+            if self._called_off.acquire(blocking=False):
+                apart(partial(self._depot.lake.delete, self._depot.sign))
 
         try:
             with cancel.ends(call_off):
@@ -135,8 +135,8 @@ class SparkCrew:
         if value is self._source:
             specs = connections.specs
             return "source", load.source, specs.connections[load.source], connections.folder
-        if isinstance(value, LakeStaging) and value.prefix != depot.prefix:
-            return "same", replace(value, prefix=depot.prefix)
+        if isinstance(value, LakeStaging):
+            return "staging", value.partitions
         if isinstance(value, Surroundings) and value.mask_key:
             key = connections.specs.settings.mask_key
             return "masking", replace(value, mask_key=b""), key, value.mask_key_digest

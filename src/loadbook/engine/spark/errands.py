@@ -10,6 +10,7 @@ import socket
 import tempfile
 import threading
 import traceback
+import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -24,6 +25,7 @@ from loadbook.model.cancel import Cancel
 from loadbook.sources import open_source
 from loadbook.spec.connections import Connection
 from loadbook.spec.values import Secret
+from loadbook.targets.delta.staging import LakeStaging
 
 LOOK_SECONDS = 1.0  # between a task's looks at whether the driver still waits for it
 _GIVEN_UP = "The driver no longer waits for this task."
@@ -94,11 +96,12 @@ def _version() -> str:
 def serve(order: bytes) -> bytes:
     """A pickled Done or error."""
     errand: Errand = pickle.loads(order)
-    depot = errand.depot(errand.secrets)
+    depot = None
     try:
+        depot = errand.depot(errand.secrets)
         return pickle.dumps(_run(errand, depot))
     except BaseException as error:  # a Rust panic is not an Exception
-        return pickle.dumps(_told(depot.lake.explain(error) or error, errand.secrets))
+        return pickle.dumps(_told((depot and depot.lake.explain(error)) or error, errand.secrets))
 
 
 def _run(errand: Errand, depot: Depot) -> Done:
@@ -112,17 +115,26 @@ def _run(errand: Errand, depot: Depot) -> Done:
     spark_folder = os.environ.get("SPARK_LOCAL_DIRS", "").partition(",")[0] or None
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=spark_folder)))
+        mine = stack.enter_context(_one_try(depot))
         cancel = stack.enter_context(_while_wanted(depot))
-        work = Unpacker(errand.work, depot, scratch, _own(errand.secrets, depot, stack)).load()
-        packer, name = Packer(depot, scratch), depot.new_name()
+        work = Unpacker(errand.work, mine, scratch, _own(errand.secrets, mine, stack)).load()
+        packer, name = Packer(mine, scratch), mine.new_name()
         result = packer.pack(work(cancel))
         depot.lake.write(name, result)
-    if not depot.is_open():  # the driver has swept up already
-        for path in (name, *packer.sent, *packer.staged):
-            depot.lake.delete(path)
-        raise PassingError(_GIVEN_UP)
     digest = hashlib.sha256(result).hexdigest()
     return Done(socket.gethostname(), name, digest, packer.sent, packer.staged)
+
+
+@contextmanager
+def _one_try(depot: Depot) -> Iterator[Depot]:
+    """Names of its own, by which it finds its files even if it ends half way."""
+    mine = replace(depot, prefix=f"{depot.prefix}-{uuid.uuid4().hex[:12]}")
+    try:
+        yield mine
+    finally:
+        if not depot.is_open():  # the driver may have swept up already
+            mine.sweep()
+            raise PassingError(_GIVEN_UP)
 
 
 def _own(secrets: Secrets, depot: Depot, stack: ExitStack) -> dict[str, Callable[..., Any]]:
@@ -142,7 +154,9 @@ def _own(secrets: Secrets, depot: Depot, stack: ExitStack) -> dict[str, Callable
 
     return {
         "lake": lambda: depot.lake,
-        "same": lambda value: value,
+        "staging": lambda partitions: LakeStaging(
+            depot.lake, depot.folder, partitions, depot.prefix
+        ),
         "source": source,
         "masking": masking,
     }

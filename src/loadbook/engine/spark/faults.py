@@ -30,6 +30,13 @@ def of_job(error: Exception) -> LoadbookError:
     )
 
 
+def of_ending(log: Path | None) -> LoadbookError:
+    return PassingError(
+        "The Spark session ended while it was in use. Nothing was committed. See "
+        f"{log or 'its log'}; if its JVM ran out of memory, raise `spark.driver.memory`."
+    )
+
+
 def of_start(error: Exception, log: Path) -> LoadbookError:
     text = _text(error)
     said = log.read_text(errors="replace")[-_LOG_TAIL:] if log.is_file() else ""

@@ -3,7 +3,7 @@
 import io
 import pickle
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -37,6 +37,11 @@ class Depot:
 
     def new_name(self) -> str:
         return f"{self.folder}/{self.prefix}-{uuid.uuid4().hex[:12]}.parcel"
+
+    def sweep(self, but: Container[str] = ()) -> None:
+        for path in self.lake.list(self.folder, recursive=True):
+            if path.rpartition("/")[2].startswith(self.prefix) and path not in but:
+                self.lake.delete(path)
 
     def send(self, file: Path) -> str:
         name = self.new_name()

@@ -1,22 +1,21 @@
 """Find the active Spark session, or start one. Only one that was started here is ever stopped."""
 
 import importlib.util
+import logging
 import os
 import shutil
-import socket
 import sys
 import threading
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
-from loadbook.errors import LoadbookError, Unreachable, import_extra
+from loadbook.engine.spark.knocking import knock, unless_turned_away
+from loadbook.errors import LoadbookError, import_extra
 from loadbook.importing import IMPORTING, allow_pandas
 from loadbook.spec.spark import Spark
 
-_CONNECT_SECONDS = 5
 _CONNECT_TRIES = 5
-_CONNECT_PORT = 15002
 _DEFAULTS = {
     "spark.app.name": "loadbook",
     "spark.ui.showConsoleProgress": "false",
@@ -31,6 +30,13 @@ _ON_THIS_MACHINE = {"spark.driver.host": "127.0.0.1", "spark.ui.enabled": "false
 def is_connect(session: Any) -> bool:
     """A Spark Connect session has no context, and no JVM on this side."""
     return ".connect." in type(session).__module__
+
+
+def is_alive(session: Any) -> bool:
+    try:
+        return is_connect(session) or not session.sparkContext._jsc.sc().isStopped()
+    except Exception:  # its JVM is gone
+        return False
 
 
 def active_session() -> Any:
@@ -76,7 +82,8 @@ class OwnSession:
 
     def take(self, spec: Spark, log: Path) -> Any:
         with self._lock:
-            if self._session is None:
+            if self._session is None or not is_alive(self._session):
+                self._stop()
                 self._session = _start(spec, log)
             check_master(self._session, spec.master)
             self._users += 1
@@ -86,9 +93,13 @@ class OwnSession:
         with self._lock:
             self._users -= 1
             if not self._users:
-                session, self._session = self._session, None
-                with suppress(Exception):  # its JVM may be gone
-                    session.stop()
+                self._stop()
+
+    def _stop(self) -> None:
+        session, self._session = self._session, None
+        if session is not None:
+            with suppress(Exception):  # its JVM may be gone
+                session.stop()
 
 
 OWN = OwnSession()
@@ -104,7 +115,7 @@ def _is_submitted() -> bool:
 
 
 def _start(spec: Spark, log: Path) -> Any:
-    _knock(_connect_url(spec.master) or spec.master or "")
+    knock(_connect_url(spec.master) or spec.master or "")
     if _connect_url(spec.master):
         allow_pandas()
     with IMPORTING:
@@ -114,14 +125,17 @@ def _start(spec: Spark, log: Path) -> Any:
 
     if url := _connect_url(spec.master):
         return _connect(SparkSession.builder.remote(url), spec.conf)
+    logging.getLogger().addFilter(_is_not_py4js)
     properties = {} if _is_submitted() else dict(_DEFAULTS)
     if master := spec.master or (None if _is_submitted() else "local[*,2]"):
         properties |= _ON_THIS_MACHINE if master.startswith("local") else {}
         properties["spark.master"] = master
-    conf = SparkConf().setAll(list((properties | spec.conf).items()))
     jvm = getattr(SparkContext._gateway, "proc", None)
     if jvm and jvm.poll() is not None:  # it has died, and pyspark would go on calling it
         SparkContext._gateway = SparkContext._jvm = SparkContext._active_spark_context = None
+        SparkSession._instantiatedSession = SparkSession._activeSession = None
+    conf = SparkConf().setAll(list((properties | spec.conf).items()))
+    watched: AbstractContextManager[None] = nullcontext()
     if SparkContext._gateway is None:
         log.parent.mkdir(parents=True, exist_ok=True)
         with log.open("wb") as output:
@@ -129,13 +143,23 @@ def _start(spec: Spark, log: Path) -> Any:
             apart = {"stdout": output, "stderr": output, "start_new_session": True}
             gateway = launch_gateway(conf, apart)  # type: ignore[no-untyped-call]
         SparkContext._ensure_initialized(gateway=gateway)
-    context = SparkContext(conf=conf)
+        if gateway.proc:
+            watched = unless_turned_away(master or "", gateway.proc, log)
+    with watched:
+        context = SparkContext(conf=conf)
+    if listener := getattr(context, "_accumulatorServer", None):
+        listener.handle_error = lambda *_: None  # it would print a traceback if the JVM died
     context.pythonExec = (
         context.getConf().get("spark.pyspark.python")
         or os.environ.get("PYSPARK_PYTHON")
         or sys.executable
     )
     return SparkSession(context)
+
+
+def _is_not_py4js(record: logging.LogRecord) -> bool:
+    """It logs a traceback to the root logger when its JVM dies, and then raises the same."""
+    return Path(record.pathname).parent.name != "py4j"
 
 
 def _connect(builder: Any, conf: dict[str, str]) -> Any:
@@ -154,24 +178,3 @@ def _connect(builder: Any, conf: dict[str, str]) -> Any:
     for name, value in conf.items():
         session.conf.set(name, value)
     return session
-
-
-def _knock(master: str) -> None:
-    """Spark itself would try for minutes."""
-    scheme, _, rest = master.partition("://")
-    if scheme not in ("spark", "sc"):
-        return
-    addresses, cause = rest.partition("/")[0], ""
-    for address in addresses.split(","):
-        host, _, port = address.rpartition(":")
-        host, port = (host, port) if port.isdigit() else (address, str(_CONNECT_PORT))
-        try:
-            socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
-        except (OSError, OverflowError, UnicodeError) as error:
-            cause = getattr(error, "strerror", None) or str(error)
-        else:
-            return
-    raise Unreachable(
-        f"The Spark master at {addresses} does not answer ({cause}). Check `spark.master` and "
-        "the network, or run with `--engine local`."
-    )
