@@ -22,6 +22,7 @@ from tests import servers
 from tests.changes import writers
 
 PROGRAM = Path(sys.executable).with_name("loadbook")
+_MOST_KILLS_IN_A_ROW = 3
 SELECTED = ", ".join(writers.COLUMNS)
 LOADS = {
     "in_delta": {"target": "lake"},
@@ -109,14 +110,17 @@ def prove(kind, source, warehouse, folder, *, kills, rows, rate, seed):
     """Returns how many transactions were written. One load joins when half the kills are done."""
     trial, rng = Trial(source, warehouse, folder), random.Random(seed)
     writers.create(source, rows)
-    killed, usual = 0, 3.0
+    killed, in_a_row, usual = 0, 0, 3.0
     with writers.WRITERS[kind](source, rows, rate, seed):
         while killed < kills:
             trial.configure([name for name in LOADS if name != "in_duckdb" or 2 * killed >= kills])
             # The first third of a run only starts Python.
-            seconds = trial.run(kill_after=usual * rng.uniform(0.3, 1.2))
+            kill_after = usual * rng.uniform(0.3, 1.0)
+            # Now and then a run is left to end, or on a slow machine the backlog would only grow.
+            seconds = trial.run(kill_after if in_a_row < _MOST_KILLS_IN_A_ROW else None)
             killed += seconds is None
-            usual = seconds or usual * 1.1
+            in_a_row = 0 if seconds else in_a_row + 1
+            usual = seconds or usual
             trial.check_whole_transactions()
         trial.configure(LOADS)
         trial.run()
@@ -130,7 +134,7 @@ def main():
     parser.add_argument("--source", choices=writers.WRITERS, default="postgres")
     parser.add_argument("--kills", type=int, default=100)
     parser.add_argument("--rows", type=int, default=5000, help="at the start")
-    parser.add_argument("--rate", type=int, default=300, help="transactions a second, at most")
+    parser.add_argument("--rate", type=int, default=100, help="transactions a second, at most")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
     options = vars(parser.parse_args())
     kind = options.pop("source")
