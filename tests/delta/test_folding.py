@@ -10,7 +10,7 @@ from loadbook.targets.delta.files import HeldFile
 
 
 def held(number, size, written):
-    facts = pa.table({"size_bytes": [size], "modification_time": [written]})
+    facts = pa.table({"path": [str(number)], "size_bytes": [size], "modification_time": [written]})
     return HeldFile(number, str(number), facts)
 
 

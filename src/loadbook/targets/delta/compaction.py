@@ -18,7 +18,7 @@ def groups(files: Sequence[HeldFile], columns: int) -> list[list[HeldFile]]:
     small: dict[tuple[str | None, ...], list[HeldFile]] = defaultdict(list)
     for file in sorted(files, key=lambda file: file.written):
         rows = file.fact("num_records").as_py() or 0
-        if file.size < SMALL_BYTES and rows * columns < _FULL_VALUES:
+        if file.size < SMALL_BYTES and rows * columns < _FULL_VALUES and file.is_removable:
             small[tuple(file.partition_text().values())].append(file)
     return [group for group in small.values() if len(group) > 1]
 

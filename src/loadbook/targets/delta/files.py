@@ -1,14 +1,15 @@
 """Read a Delta table's data files, but for those and the row groups that statistics rule out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from deltalake import DeltaTable
 
+from loadbook.errors import LoadbookError
 from loadbook.model.cancel import Cancel
 from loadbook.model.rows import fitted, numbered
 from loadbook.model.target import PLACE, Scope
@@ -17,6 +18,7 @@ from loadbook.targets.delta.storage import Lake
 ROW_BITS = 40  # a row's place is its file's number, then its own
 _BATCH_ROWS = 1 << 14
 _MILLISECOND = 1000  # to which other writers cut a timestamp's upper bound
+_UNESCAPED = "!$&'()+,/:;=@"  # by deltalake, when it writes a path to the log
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,12 @@ class HeldFile:
     @property
     def first_place(self) -> int:
         return self.number << ROW_BITS
+
+    @property
+    def is_removable(self) -> bool:
+        """A removal counts only if it spells the path as the addition did. deltalake escapes
+        letters beyond ASCII, and Spark does not."""
+        return bool(quote(self.path, _UNESCAPED) == self.fact("path").as_py())
 
     def partition_text(self) -> dict[str, str | None]:
         return {name: value.cast(pa.string()).as_py() for name, value in self.partition().items()}
@@ -74,6 +82,16 @@ class HeldFile:
         if low is None or high is None or not _exact_in_log(values.type):
             return True
         return _any_between(values, low, high)
+
+
+def check_removable(files: Iterable[HeldFile]) -> None:
+    if stuck := next((file for file in files if not file.is_removable), None):
+        raise LoadbookError(
+            f"Another tool, such as Spark, logged the file {stuck.path!r} in a spelling by which "
+            "deltalake cannot remove it, so its rows would be doubled. No rows were changed. In "
+            "Spark, set the table's delta.randomizeFilePrefixes to true and overwrite it with its "
+            "own rows. Or give the load a new `target_table`."
+        )
 
 
 def _exact_in_log(kind: pa.DataType) -> bool:

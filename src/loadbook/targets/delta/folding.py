@@ -20,7 +20,7 @@ def to_fold(files: Sequence[HeldFile]) -> list[list[HeldFile]]:
         return []
     alike: dict[tuple[int, tuple[str | None, ...]], list[HeldFile]] = defaultdict(list)
     for file in files:
-        if (size := bisect(_SIZES, file.size)) < len(_SIZES):
+        if (size := bisect(_SIZES, file.size)) < len(_SIZES) and file.is_removable:
             alike[size, tuple(file.partition_text().values())].append(file)
     folds: list[list[HeldFile]] = []
     room, most = MOST_BYTES, MOST_FILES

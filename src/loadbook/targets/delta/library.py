@@ -3,12 +3,14 @@
 Loadbook makes no table that needs this. Someone else may have turned the features on."""
 
 import itertools
+import re
 from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, write_deltalake
 
+from loadbook.errors import LoadbookError
 from loadbook.model.rows import fitted
 from loadbook.model.target import PLACE, Change
 
@@ -24,7 +26,30 @@ def is_needed(handle: DeltaTable) -> bool:
         or settings.get("delta.columnMapping.mode", "none") != "none"
         or settings.get("delta.enableChangeDataFeed", "").lower() == "true"
         or any(name.startswith("delta.constraints.") for name in settings)
+        or any("delta.invariants" in field.metadata for field in handle.schema().fields)
     )
+
+
+def broken_rule(error: Exception) -> LoadbookError | None:
+    """deltalake raises for these what it raises for a rival's commit, or quotes the rows."""
+    text = str(error).partition("Preview of invalid data")[0]
+    if "failed validation check" in text:
+        checks = ", ".join(re.findall(r"(?m)^- (.*)", text)) or "a constraint"
+        return LoadbookError(
+            f"Some rows break a rule of the table: {checks}. No rows were changed. Mend them in "
+            "the source, or drop the rule."
+        )
+    if "table is append-only" in text:
+        return LoadbookError(
+            "The table has delta.appendOnly set, and this would change or remove rows. Unset "
+            "it, or use the pattern `append`."
+        )
+    if found := re.search(r"Unsupported table features required: \[(.*)\]", text):
+        return LoadbookError(
+            f"The table has features that deltalake cannot write: {found[1]}. Drop them with the "
+            "tool that turned them on, or give the load a new `target_table`."
+        )
+    return None
 
 
 def scan(handle: DeltaTable, schema: pa.Schema) -> Iterator[pa.RecordBatch]:

@@ -17,7 +17,7 @@ from loadbook.model.receipt import Receipt
 from loadbook.model.rows import ZONELESS, fitted
 from loadbook.model.target import Change, Opening, Scope
 from loadbook.targets.delta import library
-from loadbook.targets.delta.files import HeldFile, HeldFiles
+from loadbook.targets.delta.files import HeldFile, HeldFiles, check_removable
 from loadbook.targets.delta.kept import LakeShelf
 from loadbook.targets.delta.library import KEEP_LOGS
 from loadbook.targets.delta.log import ATTEMPT_KEY, Commit, commit_path, read_commit
@@ -94,6 +94,8 @@ class LakeTable:
         through_library = self._handle is not None and library.is_needed(self._handle)
         through_library = through_library and bool(change.staged or change.ends or change.replace)
         rewritten = Rewritten() if through_library else self._rewrite(change)
+        any_may_go = self._handle and (change.replace or (through_library and change.ends))
+        check_removable(self._files.files if any_may_go else rewritten.removed)
         files = [*change.staged, *rewritten.added]
         self._make_room(change, recheck)
 
@@ -135,8 +137,10 @@ class LakeTable:
                 self._uncommitted = staged
                 self._receipts.forget(number)
             if won is False or (won is None and isinstance(error, CommitFailedError)):
-                raise self._lake.explain(error) or CommitRefused(_RIVAL) from None
+                raise self._refusal(error) from None
             if not won:
+                if broken := library.broken_rule(error):
+                    raise broken from None
                 raise
         self._move_to(version)
         if previous and self._receipts.is_in_log(self.receipt):
@@ -244,7 +248,10 @@ class LakeTable:
                 )
                 self._move_to(version + 1)
         except CommitFailedError as error:
-            raise self._lake.explain(error) or CommitRefused(_RIVAL) from None
+            raise self._refusal(error) from None
+
+    def _refusal(self, error: Exception) -> LoadbookError:
+        return library.broken_rule(error) or self._lake.explain(error) or CommitRefused(_RIVAL)
 
     def _check_unchanged(self, files: Sequence[DataFile]) -> None:
         if self._handle is not None and not self._is_surely_latest():

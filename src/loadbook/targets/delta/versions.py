@@ -10,9 +10,10 @@ from loadbook.model.mending import Past, Tidied
 from loadbook.model.receipt import Receipt
 from loadbook.model.target import Change
 from loadbook.targets.delta import compaction, expiry, library
+from loadbook.targets.delta.files import check_removable
 from loadbook.targets.delta.library import KEEP_LOGS
 from loadbook.targets.delta.log import METADATA_KEY
-from loadbook.targets.delta.past import find_past
+from loadbook.targets.delta.past import find_past, paths_of
 from loadbook.targets.delta.table import LakeTable
 
 CHECKPOINT_EVERY = 20  # commits. Opening a table replays those since the last checkpoint
@@ -33,6 +34,10 @@ class VersionedTable(LakeTable):
         if version is None:
             self.commit(Change(self.schema, replace=True), receipt, recheck)
             return
+        if stuck := [file for file in self._files.files if not file.is_removable]:
+            old = self._load(version)
+            staying = paths_of(old) if old else set()
+            check_removable(file for file in stuck if file.path not in staying)
 
         def write(handle: DeltaTable | None, properties: CommitProperties) -> None:
             assert handle is not None
