@@ -292,3 +292,25 @@ def test_a_token_inside_a_secret_header_is_not_quoted(site, api, monkeypatch):
     api.answer = lambda request: Reply(f"unknown: {request.headers['Authorization'][6:]}", 401)
     site.connection = {"headers": {"Authorization": NAME}}
     assert "unknown: ***" in site.declare().fails()
+
+
+def ten_endpoints(site):
+    site.connection["max_parallel"] = 1
+    site.declare(others={f"u{n}": {"endpoint": f"u{n}"} for n in range(9)}).run(1)
+    return [job["status"] for job in site.log()]
+
+
+@pytest.mark.parametrize("by_token", [False, True])
+def test_a_refused_sign_in_is_not_tried_for_every_endpoint(site, api, by_token):
+    asked = []
+    api.answer = lambda request: asked.append(request.path) or Reply(status=401)
+    if by_token:
+        oauth(site)
+    assert ten_endpoints(site) == ["failed"] * 10
+    assert len(asked) <= 4, asked  # a token is asked for in two ways, by a glance too
+
+
+def test_a_401_for_some_endpoints_does_not_stop_the_others(site, api):
+    shut = ("/t", "/u0", "/u2", "/u3", "/u4")
+    api.answer = lambda request: Reply(status=401) if request.path in shut else ROWS
+    assert ten_endpoints(site).count("succeeded") == 5

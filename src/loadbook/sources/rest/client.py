@@ -31,6 +31,7 @@ THROTTLED_RETRIES = 9  # enough waiting for a window of a minute to pass
 
 _REDIRECTS = 5
 _RENEWALS = 2
+_REFUSED_PATHS = 3  # some APIs answer 401, not 403, for one path that the account may not read
 _QUOTED_LENGTH = 300
 _FIXES = {
     400: "Check the endpoint's `params`, `since` and `paging` against the API's manual.",
@@ -74,6 +75,8 @@ class Client:
         )
         self._name = access.name
         self._auth = connection.auth
+        self._was_let_in = False
+        self._refused_paths: set[str] = set()
         self._budgets = access.budgets
         self._signer = Signer(connection.auth, access.secrets, self._alone)
         own = {name: self._signer.header(v) for name, v in connection.headers.items()}
@@ -98,6 +101,7 @@ class Client:
             answer = self._arrive(url, errand, {"accept": accept} if accept else {})
             if not 200 <= answer.status < 300:
                 raise _Status(answer)
+            self._was_let_in = True
             return read(answer)
 
         try:
@@ -106,7 +110,13 @@ class Client:
             raise LoadbookError(
                 f"Connection {self._name!r} got no token: `token_url` answered "
                 f"{self._said(refusal.answer, errand)}. {_FIXES[401]}"
-            ) from None
+            ).blaming(self._name) from None
+        except Refusal as refusal:
+            if refusal.status == 401 and not self._was_let_in:
+                self._refused_paths.add(url.path)
+                if len(self._refused_paths) >= _REFUSED_PATHS:
+                    refusal.blaming(self._name)
+            raise
 
     def close(self) -> None:
         logging.getLogger("httpx").removeFilter(self._redact_log)
