@@ -229,6 +229,20 @@ def test_a_rule_tells_once_of_each_gap_that_a_run_has_healed(tmp_path, mariadb, 
     ]
 
 
+def test_plan_tells_of_the_snapshot_that_a_lost_binlog_will_cost(tmp_path, mariadb):
+    crm = Followed(tmp_path, mariadb, "ab")
+
+    def reads():
+        return [load["reads"] for load in crm.cli("plan --json").json["loads"]]
+
+    crm.run()
+    assert reads() == ["the change log, from where the last run left it"] * 2
+    mariadb.execute("RESET MASTER")
+    assert [said.startswith("every row again, because") for said in reads()] == [True, True]
+    crm.cli("run --again -s a")
+    assert [said.startswith("every row again, because") for said in reads()] == [False, True]
+
+
 def test_a_binlog_that_cannot_be_followed_is_not_said_to_be_kept(tmp_path, mariadb, monkeypatch):
     def refuse(*_):
         raise LoadbookError("It is off.")

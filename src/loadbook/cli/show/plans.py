@@ -82,7 +82,7 @@ def _rules(screen: Screen, plan: Plan) -> None:
         for rule in load.rules:
             jobs_by_rule[rule].append(load.job)
     if jobs_by_rule:
-        screen.line(("Type rules", "bold"))
+        screen.line(("Columns", "bold"))
         for rule, jobs in jobs_by_rule.items():
             screen.paragraph((f"{words.some(jobs, 3)}: ", "cyan"), rule, indent=2)
         screen.line()

@@ -2,10 +2,12 @@
 
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from loadbook.control.backlogs import KEEPS_A_SLOT, log_statuses
+from loadbook.control.positions import STRANDED, places
 from loadbook.control.store import Control
 from loadbook.engine.planning.workspace import Workspace
 from loadbook.errors import LoadbookError
@@ -41,6 +43,31 @@ def inspect_logs(
                 found = Problem(at.file, at.line, one.job, here.secrets.redact(one.message))
                 (problems if one.blocks else warnings).append(found)
     return problems, warnings
+
+
+def gaps_ahead(here: Workspace, specs: Specs, loads: Sequence[Load]) -> dict[str, str]:
+    """By load, why the log no longer reaches back to where the last run left it."""
+    with here.control_if_any() as control:
+        if control is None:
+            return {}
+        with control.read() as db:
+            known = places(db, control.scope, loads)
+    gaps: dict[str, str] = {}
+    asked: dict[tuple[str, str, str], str | None] = {}  # most loads stand at the same place
+    with here.connections(specs) as connections, suppress(LoadbookError):  # `inspect_logs` tells
+        for load in loads:
+            since = known[load.name].position if load.name in known else None
+            if since is None:
+                continue
+            if since.log == STRANDED:
+                gaps[load.name] = known[load.name].gap or "its place in the log is gone"
+                continue
+            if (place := (load.source, since.log, since.text)) not in asked:
+                name = log_name(here.site.name, here.site.environment, load.source)
+                asked[place] = connections.log(load.source, name).backlog(since).lost
+            if lost := asked[place]:
+                gaps[load.name] = here.secrets.redact(lost)
+    return gaps
 
 
 def _without_routine(findings: Sequence["Finding"]) -> list["Finding"]:

@@ -80,6 +80,9 @@ def _reads(course: Course, *, first: bool) -> str:
     if course.load.follows_log and not (first or course.starts_over):
         return "the change log, from where the last run left it"
     rows = "every change" if course.load.change_table else "every row"
+    adds = course.load.pattern in ("append", "incremental_by_watermark")
+    if course.load.files and adds and not (first or course.starts_over or course.load.deletes):
+        return "the files that are new or have changed"
     if course.since is not None:
         rows = f"rows where {course.load.watermark[0]} is {course.since!s} or later"
     if course.starts_over:
@@ -94,7 +97,7 @@ def _rules(course: Course) -> Iterator[str]:
         if rule is None:
             continue
         if column.rule and column.name not in load.cast:
-            yield f"{column.name} ({column.source_type}): {column.rule}"
+            yield f"{column.name} ({column.source_type or 'no type'}): {column.rule}"
         name = target.stored_name(rule.name) if isinstance(target, _ReservesNames) else rule.name
         if name != load.rename.get(column.name, column.name):
             yield f"{column.name}: stored under the name {name}"

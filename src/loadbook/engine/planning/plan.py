@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from loadbook.control.catalog import CatalogEdited, CatalogUnreadable
 from loadbook.control.store import Control
 from loadbook.engine import policy
-from loadbook.engine.following.planning import inspect_logs, left_behind
+from loadbook.engine.following.planning import gaps_ahead, inspect_logs, left_behind
 from loadbook.engine.planning.live import LoadPlan, check_live
 from loadbook.engine.planning.live_tasks import check_tasks
 from loadbook.engine.planning.renames import with_renames_checked
@@ -60,6 +60,8 @@ def _planned(workspace: Workspace) -> tuple[Plan, Specs | None]:
     if following := [load for load in loads if load.follows_log and load.name in passed]:
         faults, cautions = inspect_logs(workspace, specs, following, checked.origins)
         problems, doubts = [*problems, *faults], [*doubts, *cautions]
+        gaps = {} if faults else gaps_ahead(workspace, specs, following)
+        plans = [_after_a_gap(one, gaps.get(one.job)) for one in plans]
     tasks = [task for name, task in specs.tasks.items() if name in enabled]
     if tasks:
         problems += check_tasks(workspace, specs, tasks, checked.origins)
@@ -68,6 +70,12 @@ def _planned(workspace: Workspace) -> tuple[Plan, Specs | None]:
     changes = tuple(diff(before, specs))
     found, warnings = (*checked.problems, *problems), (*doubts, *checked.warnings)
     return Plan(found, warnings, changes, tuple(plans), version, edited, tasks=sound), specs
+
+
+def _after_a_gap(load: LoadPlan, why: str | None) -> LoadPlan:
+    if why is None or load.rereads:
+        return load
+    return replace(load, reads=f"every row again, because {why}", rereads=True)
 
 
 def _newest(control: Control | None) -> tuple[int | None, Specs | None, list[Problem]]:
