@@ -45,3 +45,10 @@ def test_a_faulty_source_is_caught(site, tmp_path, monkeypatch, old, new, compla
     source = copy / "loadbook_example" / "arrow_folder.py"
     source.write_text(source.read_text().replace(old, new))
     assert complaint in its_tests(copy, monkeypatch, "-k", "arrow_folder").stdout.decode()
+
+
+def test_a_faulty_pattern_is_caught(site, tmp_path, monkeypatch):
+    copy = shutil.copytree(site, tmp_path / "site")
+    pattern = copy / "loadbook_example" / "keep_deleted.py"
+    pattern.write_text(pattern.read_text().replace('Upsert(deletes="soft")', "Upsert"))
+    assert "must give a Decision" in its_tests(copy, monkeypatch, "-k", "keep").stdout.decode()

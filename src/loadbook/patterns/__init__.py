@@ -2,7 +2,7 @@
 
 from loadbook.errors import LoadbookError, suggest
 from loadbook.importing import allow_pandas
-from loadbook.model.writes import Decision, Pattern
+from loadbook.model.writes import Decision, Pattern, Write
 from loadbook.patterns import (
     append,
     cdc_merge,
@@ -24,7 +24,15 @@ PATTERNS: dict[str, Pattern] = {
 
 
 def decide(load: Load) -> Decision:
-    return (PATTERNS.get(load.pattern) or _plugged_in(load.pattern)).decide(load)
+    if built_in := PATTERNS.get(load.pattern):
+        return built_in.decide(load)
+    decision = _plugged_in(load.pattern).decide(load)
+    if not isinstance(getattr(decision, "write", None), Write):
+        raise LoadbookError(
+            f"The pattern {load.pattern!r} decided on {decision!r}. Its `decide` must give a "
+            "Decision whose write is Replace(), Append(), Upsert(...) or History(...)."
+        )
+    return decision
 
 
 def _plugged_in(name: str) -> Pattern:
