@@ -41,6 +41,13 @@ ASKED = {
     "run --due": 2,
     "stop": 0,
 }
+# Then with these added, which fill the lists that were empty. The secret is unset: nothing is sent.
+LATER_SITE = """\
+batches: {default: {schedule: "@daily"}}
+alerts: {on_call: {via: hook}}
+"""
+LATER_CONNECTION = "connections:\n  hook: {type: webhook, url: {secret: NEVER_SET}}\n"
+ASKED_LATER = {"plan": 2, "run --due": 1, "alerts": 0, "status": 0}
 # Of a result or a spec, only the fields and these are promised. Its other members are our own.
 _OF_VALUES = ("succeeded", "to_json", "counts", "path")
 _REPEATS_OTHER_FIELDS = ("environments", "defaults")
@@ -56,10 +63,18 @@ def offered(path):
     lines.update(f"metric {name}" for name in re.findall(r"# TYPE (.*)", folder("metrics").out))
     schema = folder("schema").json
     lines.update(_python(), _commands(), _views(path), _fields(schema, schema["$defs"], ""))
-    for command, status in ASKED.items():
-        document = folder(f"{command} --json", status).json
-        lines.update(f"json {command.split()[0]} {key}" for key in _keys(document, ""))
+    lines.update(_answers(folder, ASKED))
+    site = story.SITE.replace("connections:\n", LATER_CONNECTION)
+    folder.write("loadbook.yaml", site + LATER_SITE)
+    folder.edit("jobs/shop.yaml", "sla: 2d", "sla: 3d")
+    lines.update(_answers(folder, ASKED_LATER))
     return lines
+
+
+def _answers(folder, asked):
+    for command, status in asked.items():
+        document = folder(f"{command} --json", status).json
+        yield from (f"json {command.split()[0]} {key}" for key in _keys(document, ""))
 
 
 def _python():

@@ -64,7 +64,7 @@ class Author:
         lines.append("Nothing was started, because of this:")
         for why in dict.fromkeys(one.why for one in refusals):
             lines += _clipped(why).splitlines()
-        lines.append("Once that is put right, the next `run --due` starts the latest tick.")
+        lines.append("Put that right, and the batch starts when its scheduler next tries it.")
         title = f"{', '.join(one.batch for one in refusals)}: could not start"
         commands = {"To check the specs": self._command("validate")}
         about = {"refused": [one.batch for one in refusals]}

@@ -6,6 +6,7 @@ from datetime import timedelta
 from typing import Annotated, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
+from pydantic.json_schema import SkipJsonSchema
 
 from loadbook.errors import suggest
 from loadbook.spec.base_connection import Connection
@@ -68,6 +69,12 @@ def _outcomes(given: object) -> object:
     return [one for word in words for one in (OUTCOMES if word == "all" else [word])]
 
 
+def _refuse(given: object) -> None:
+    if given is not None:
+        raise ValueError("It has no effect on a connection that carries alerts. Remove it.")
+
+
+_Unused = SkipJsonSchema[Annotated[None, BeforeValidator(_refuse)]]
 _Address = Annotated[str, AfterValidator(_one_address)]
 _Addresses = Annotated[tuple[_Address, ...], BeforeValidator(as_list), WithJsonSchema(SCALARS)]
 
@@ -105,6 +112,8 @@ class Alert(Spec):
 
 
 class AlertConnection(Connection):
+    timezone: _Unused = None
+    max_parallel: _Unused = None
     request_timeout: TimeLimit = Field(
         default=timedelta(seconds=15), description="How long sending one message may take."
     )
