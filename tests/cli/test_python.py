@@ -3,6 +3,7 @@
 import datetime as dt
 import inspect
 import pickle
+import re
 from pathlib import Path
 
 import pytest
@@ -19,7 +20,7 @@ def test_every_export_exists_and_is_documented():
         assert name in page
     for name, method in inspect.getmembers(Project, inspect.isroutine):
         if not name.startswith("_"):
-            row = next(line for line in page.splitlines() if "| `" in line and f"{name}(" in line)
+            row = re.search(rf"^\| .*[`.]{name}\(.*", page, re.MULTILINE)[0]
             assert all(one in row for one in inspect.signature(method).parameters if one != "self")
     assert not hasattr(loadbook, "Projct")
 

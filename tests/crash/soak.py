@@ -2,8 +2,9 @@
 
     python -m tests.crash.soak [--kills 1000] [--seed 1]
 
-Eight loads, which cover every pattern, read PostgreSQL. Each project in turn has another target and
-control database. After every round each table, and the ledger's counts, must equal the model.
+Eight loads, which cover every pattern but cdc_merge, read PostgreSQL. Each project in turn has
+another target and control database. After every round each table, and the ledger's counts, must
+equal the model. tests/changes/proof.py does the like for change logs.
 """
 
 import argparse
