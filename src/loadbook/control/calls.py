@@ -69,10 +69,10 @@ def begin(
     )
 
 
-def renew(database: Database, db: Connection, call: Call) -> bool:
+def renew(database: Database, db: Connection, call_id: str, lasting: timedelta) -> bool:
     """False if another process has given this call up for dead."""
-    renewal = calls.update().where(calls.c.id == call.id)
-    until = database.now(db) + call.lease_timeout
+    renewal = calls.update().where(calls.c.id == call_id)
+    until = database.now(db) + lasting
     return db.execute(renewal.values(expires_at=until)).rowcount == 1
 
 

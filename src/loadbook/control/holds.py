@@ -23,8 +23,7 @@ def id_of(scope: Scope, batch: str, holder: str) -> str:
 
 
 def renew(database: Database, db: Connection, hold: str) -> bool:
-    its = schema.calls.update().where(schema.calls.c.id == hold)
-    return db.execute(its.values(expires_at=database.now(db) + LAPSE)).rowcount == 1
+    return calls.renew(database, db, hold, LAPSE)
 
 
 def take(database: Database, db: Connection, call: Call, run: int, batch: str) -> None:

@@ -223,7 +223,7 @@ class Ledger:
             for serial, counts in progress.items():
                 running = _END.where(attempts.c.status == "running")
                 db.execute(running, {"which": serial, **count_columns(counts)})
-            return calls.renew(self._database, db, self._call)
+            return calls.renew(self._database, db, self._call.id, self._call.lease_timeout)
 
     def block(self, run: int, reasons: Mapping[str, str]) -> None:
         """A blocked job has no attempt, so only its state tells why it did not run."""
