@@ -1,19 +1,15 @@
 """What a source and a target offer so that a failed attempt's slices serve the next one."""
 
-import hashlib
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
 
 from loadbook.model.cancel import Cancel
+from loadbook.model.digests import digest
 
 FEWEST_SLICES = 16  # a smaller read keeps nothing, and so pays nothing
 
 Note = Mapping[str, Any]  # plain JSON
-
-
-def digest(*facts: object) -> str:
-    return hashlib.sha256(json.dumps(facts, sort_keys=True, default=str).encode()).hexdigest()[:24]
 
 
 def sealed(note: Note) -> bytes:

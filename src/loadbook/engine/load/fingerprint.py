@@ -1,8 +1,6 @@
 """A digest of all that decides which rows lie behind a load's position, and how they look."""
 
-import hashlib
-import json
-
+from loadbook.model.digests import digest
 from loadbook.model.writes import Replace, Write
 from loadbook.shaping.rules import Surroundings
 from loadbook.spec.connections import Connection
@@ -29,5 +27,4 @@ def fingerprint(load: Load, connection: Connection, write: Write, around: Surrou
         "log": load.follows_log and [load.deletes == "ignore", load.on_drift == "ignore"],
         "mask_key": around.mask_key and around.mask_key_digest,
     }
-    text = json.dumps({name: fact for name, fact in facts.items() if fact}, sort_keys=True)
-    return hashlib.sha256(text.encode()).hexdigest()[:32]
+    return digest({name: fact for name, fact in facts.items() if fact})

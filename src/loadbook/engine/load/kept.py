@@ -13,7 +13,8 @@ from typing import Any
 
 from loadbook.engine.load.ports import Ports
 from loadbook.model.attempt import Attempt, Supervisor
-from loadbook.model.resuming import HasShelf, Note, Shelf, StagesLocally, digest, note_from, sealed
+from loadbook.model.digests import digest
+from loadbook.model.resuming import HasShelf, Note, Shelf, StagesLocally, note_from, sealed
 from loadbook.model.target import Opening, Table
 
 KEPT_FOR = timedelta(days=3)  # from a read's last slice

@@ -38,8 +38,9 @@ from loadbook.errors import LoadbookError
 from loadbook.model.attempt import Attempt, Supervisor
 from loadbook.model.cancel import Cancel
 from loadbook.model.counts import Counts
+from loadbook.model.digests import digest
 from loadbook.model.receipt import Watermark
-from loadbook.model.resuming import FEWEST_SLICES, Note, Resumable, Resumption, Shelf, digest
+from loadbook.model.resuming import FEWEST_SLICES, Note, Resumable, Resumption, Shelf
 from loadbook.model.source import Reading
 from loadbook.model.target import Opening, Table
 from loadbook.spec.jobs import Job
@@ -138,7 +139,7 @@ class Keeping:
 
         def read_or_take(piece: Any, number: int, cancel: Cancel) -> Seen:
             # Rows that wait to be compared are numbered by their slice.
-            name = digest(self.resumption.name(piece), None if self.direct else number)
+            name = digest((self.resumption.name(piece), None if self.direct else number))
             if seen := self._take(name, piece, cancel):
                 self.supervisor.progress(seen.counts)
                 return seen
@@ -235,11 +236,11 @@ class Keeping:
         keys = (course.table.primary_key, sorted(course.table.unique))
         return {
             "table": self._was,
-            "run": digest(attempt.project, attempt.environment, load.name, run),
+            "run": digest((attempt.project, attempt.environment, load.name, run)),
             "afresh": digest(attempt.abandoned),
-            "spec": digest(spec, course.fingerprint, course.since),
-            "columns": digest(columns, keys, [(f.name, f.type) for f in course.layout.schema]),
-            "way": digest(self.direct, self._catches_up, self.reading.cap is None),
+            "spec": digest((spec, course.fingerprint, course.since)),
+            "columns": digest((columns, keys, [(f.name, f.type) for f in course.layout.schema])),
+            "way": digest((self.direct, self._catches_up, self.reading.cap is None)),
         }
 
     def _adopt(self, left: Left) -> str | None:
