@@ -9,6 +9,7 @@ from deltalake import Schema
 from loadbook.targets.duckdb.table import TYPES as DUCKDB
 from loadbook.targets.postgres.columns import CAPABILITIES
 from loadbook.targets.postgres.columns import TYPES as POSTGRES
+from tests.sources.type_docs import type_name
 
 PAGE = Path(__file__).resolve().parents[2] / "docs" / "targets.md"
 
@@ -22,7 +23,8 @@ def page():
     lines = ["| Loaded as | Delta | DuckDB | PostgreSQL |", "| --- | --- | --- | --- |"]
     for kind in (*DUCKDB.plain | POSTGRES.plain, pa.decimal128(10, 2), pa.list_(pa.int32())):
         in_postgres = POSTGRES.to_sql(CAPABILITIES.stored_as.get(kind, kind))
-        cells = (kind, in_delta(kind), DUCKDB.to_sql(kind), in_postgres)
+        name = f"list<{type_name(kind.value_type)}>" if pa.types.is_list(kind) else type_name(kind)
+        cells = (name, in_delta(kind), DUCKDB.to_sql(kind), in_postgres)
         lines.append("| " + " | ".join(f"`{cell}`" for cell in cells) + " |")
     written = PAGE.read_text(encoding="utf-8")
     page, found = re.subn(r"(?m)^\| Loaded as .*(\n\|.*)*", "\n".join(lines), written)
