@@ -1,1 +1,1 @@
-"""HTTP for every part that speaks it: APIs, remote services and secret stores."""
+"""How to reach what several parts speak to: HTTP services, and PostgreSQL."""

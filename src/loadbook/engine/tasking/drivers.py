@@ -64,10 +64,10 @@ def _duckdb(connection: Any, access: Access) -> Session:
 
 def _postgres(connection: Any, access: Access) -> Session:
     psycopg = import_extra("psycopg", extra="postgres")
-    from loadbook.targets.postgres.server import Server
+    from loadbook.network.postgres import conninfo
 
-    conninfo = Server(connection, access).conninfo()
-    raw = psycopg.connect(conninfo, autocommit=True, fallback_application_name=APPLICATION)
+    address = conninfo(connection, access)
+    raw = psycopg.connect(address, autocommit=True, fallback_application_name=APPLICATION)
     raw.add_notice_handler(lambda notice: print(f"{notice.severity}: {notice.message_primary}"))
     with suppress(psycopg.Error):  # where the server can, it ends the query of a killed client
         raw.execute("SET client_connection_check_interval = 1000")

@@ -3,15 +3,13 @@
 import threading
 import time
 import uuid
-from contextlib import suppress
-from datetime import UTC, datetime, timedelta, timezone, tzinfo
-from zoneinfo import ZoneInfo
+from datetime import UTC, datetime, timedelta
 
 import pymysql
 from pymysql.constants import ER
 
 from loadbook.sources.sql.dialect import Now, Session
-from loadbook.sources.sql.servers import hidden_transactions
+from loadbook.sources.sql.servers import hidden_transactions, zone_of
 
 # InnoDB renews its list of transactions only when nobody has read it for 0.1 s.
 _LIST_RESTS_SECONDS = 0.11
@@ -56,7 +54,7 @@ class MysqlClock:
                     f"Connection {self._connection!r} got no fresh list of open transactions, so a "
                     "row that is committed long after it was stamped can be missed. Set `lookback`."
                 )
-            return Now(instant, _zone(zone, int(offset or 0)), self._earliest, warning)
+            return Now(instant, zone_of(zone, int(offset or 0)), self._earliest, warning)
 
     def _look(self, session: Session, instant: datetime) -> None:
         """An earlier answer stays true, and only makes the next load read a little more."""
@@ -86,9 +84,3 @@ def _transactions(session: Session) -> tuple[str | None, ...]:
 
 def _instant(utc: str) -> datetime:
     return datetime.fromisoformat(utc).replace(tzinfo=UTC)
-
-
-def _zone(name: str, offset_seconds: int) -> tzinfo:
-    with suppress(KeyError, ValueError, OSError):
-        return ZoneInfo(name)
-    return timezone(timedelta(seconds=offset_seconds))

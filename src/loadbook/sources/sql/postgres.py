@@ -6,23 +6,19 @@ from typing import cast
 
 import pyarrow as pa
 
-from loadbook.errors import LoadbookError
 from loadbook.model.access import Access
 from loadbook.model.source import Bound, Column, Description
+from loadbook.network.postgres import conninfo
 from loadbook.sources.sql import postgres_catalog, postgres_types, split
 from loadbook.sources.sql.dialect import Dialect, Fault, Now, Session
 from loadbook.sources.sql.names import Name
-from loadbook.sources.sql.postgres_catalog import text
 from loadbook.sources.sql.postgres_proof import PostgresProver
-from loadbook.sources.sql.postgres_session import (
-    APPLICATION,
-    CONNECT_DEFAULTS,
-    Databases,
-    PostgresSession,
-    explain,
-)
+from loadbook.sources.sql.postgres_session import Databases, PostgresSession, explain
 from loadbook.sources.sql.types import DECIMAL, TEXT, is_time
+from loadbook.sources.sql.values import quoted_text
 from loadbook.spec.connections import PostgresConnection
+
+APPLICATION = "loadbook reader"
 
 _BEGIN = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 _FIRST_WITH_BLOCK_SCANS = 140000
@@ -53,24 +49,8 @@ class Postgres(Dialect):
         self._databases = Databases()
 
     def connect(self) -> Session:
-        spec = self._connection
-        for key in spec.options:
-            if not re.fullmatch(r"\w+", key):
-                raise LoadbookError(
-                    f"Connection {self._access.name!r} has the option {key!r}. Options are "
-                    "libpq's keywords, such as sslmode."
-                )
-        given = {
-            **CONNECT_DEFAULTS,
-            **spec.options,
-            "host": spec.host,
-            "port": str(spec.port or 5432),
-            "dbname": spec.database,
-            "client_encoding": "UTF8",
-        }
-        given |= {k: v for k, v in (("user", spec.user), ("password", spec.password)) if v}
-        revealed = {key: self._access.secrets.reveal(value) for key, value in given.items()}
-        return PostgresSession(self._databases, revealed)
+        address = conninfo(self._connection, self._access, application_name=APPLICATION)
+        return PostgresSession(self._databases, address)
 
     def explain(self, error: Exception) -> Fault | None:
         return explain(error)
@@ -92,7 +72,7 @@ class Postgres(Dialect):
         if isinstance(value, bytes):
             return f"'\\x{value.hex()}'"
         if pa.types.is_floating(column.type):  # untyped, so it is rounded as the column's values
-            return text(str(value))
+            return quoted_text(str(value))
         return super().literal(value, column)
 
     def select(self, expression: str, column: Column, as_text: bool) -> str:
@@ -139,7 +119,7 @@ class Postgres(Dialect):
         if _ours(session).version < _FIRST_WITH_BLOCK_SCANS:
             return None
         ((size, block_size),) = session.rows(
-            f"SELECT pg_relation_size({text(self.relation(table))}::regclass),"
+            f"SELECT pg_relation_size({quoted_text(self.relation(table))}::regclass),"
             " current_setting('block_size')::integer"
         )
         blocks = size // block_size
@@ -168,7 +148,7 @@ class Postgres(Dialect):
     def join_snapshot(self, session: Session, snapshot: str) -> None:
         ours = _ours(session)
         ours.execute(_BEGIN)
-        ours.execute(f"SET TRANSACTION SNAPSHOT {text(snapshot)}")
+        ours.execute(f"SET TRANSACTION SNAPSHOT {quoted_text(snapshot)}")
         # DDL that waits for the exporter's lock would hold this reader up, and so both, for ever.
         ours.execute("SET LOCAL lock_timeout = '30s'")
 

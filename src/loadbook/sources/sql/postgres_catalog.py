@@ -8,6 +8,7 @@ from loadbook.model.source import Column, Description
 from loadbook.sources.sql.dialect import Session
 from loadbook.sources.sql.names import Name
 from loadbook.sources.sql.postgres_types import column_of
+from loadbook.sources.sql.values import quoted_text
 
 _RELATIONS = """
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
@@ -63,10 +64,6 @@ _FACTS = (
 )
 
 
-def text(value: str) -> str:
-    return "'" + value.replace("'", "''") + "'"
-
-
 def names(session: Session) -> list[tuple[str | None, str]]:
     listed = session.rows(f"SELECT n.nspname::text, c.relname::text {_RELATIONS} AND {_NOT_SYSTEM}")
     return [(schema, name) for schema, name in listed]
@@ -74,11 +71,11 @@ def names(session: Session) -> list[tuple[str | None, str]]:
 
 def tables(session: Session, schema: str | None, name: str | None) -> list[Description]:
     # Compared as text, since a name of over 63 bytes would be cut short and match another.
-    where = [_NOT_SYSTEM if schema is None else f"n.nspname = {text(schema)}::text"]
+    where = [_NOT_SYSTEM if schema is None else f"n.nspname = {quoted_text(schema)}::text"]
     if name is None:
         where.append(_WORTH_LOADING)
     else:
-        where.append(f"c.relname = {text(name)}::text")
+        where.append(f"c.relname = {quoted_text(name)}::text")
         if schema is None:
             where[0] = "pg_table_is_visible(c.oid)"
     listed = session.rows(f"SELECT {_FACTS} {_RELATIONS} AND {' AND '.join(where)}")
@@ -87,8 +84,8 @@ def tables(session: Session, schema: str | None, name: str | None) -> list[Descr
 
 def several(session: Session, wanted: Sequence[Name]) -> dict[Name, Description]:
     """Those that are found. No schema means the session's default, as in `tables`."""
-    among = ", ".join(text(name) for name in dict.fromkeys(name for _, name in wanted))
-    schemas = ", ".join(text(name) for name in {schema or "" for schema, _ in wanted})
+    among = ", ".join(quoted_text(name) for name in dict.fromkeys(name for _, name in wanted))
+    schemas = ", ".join(quoted_text(name) for name in {schema or "" for schema, _ in wanted})
     listed = session.rows(
         f"SELECT pg_table_is_visible(c.oid), {_FACTS} {_RELATIONS}"
         f" AND c.relname = ANY (ARRAY[{among}]::name[])"

@@ -3,32 +3,21 @@
 import re
 import threading
 from collections import Counter
-from collections.abc import Generator, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager, suppress
-from datetime import timedelta, timezone, tzinfo
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any
-from zoneinfo import ZoneInfo
 
 import adbc_driver_manager as adbc
 import adbc_driver_postgresql
 import pyarrow as pa
 
-# pyarrow's own reader drops the SQLSTATE of an error that comes in mid-stream.
-from adbc_driver_manager._reader import AdbcRecordBatchReader
-
 from loadbook.model.source import Chunk
+from loadbook.network.postgres import ADBC_OPTIONS, result_of
 from loadbook.sources.sql.dialect import Fault, Query
 from loadbook.sources.sql.postgres_types import finish
 from loadbook.sources.sql.rows import CHUNK_BYTES
+from loadbook.sources.sql.servers import AGAIN, CROWDED, REFUSED, UNREACHABLE, zone_of
 
-APPLICATION = "loadbook reader"
-CONNECT_DEFAULTS = {
-    "application_name": APPLICATION,
-    "connect_timeout": "15",
-    "keepalives_idle": "60",
-    "keepalives_interval": "10",
-    "keepalives_count": "6",
-}
 # lc_monetary is left alone: it decides where the point stands in a stored amount.
 _SETTINGS = {
     "TimeZone": "UTC",
@@ -44,8 +33,6 @@ _SETTINGS = {
     "idle_in_transaction_session_timeout": "0",
     "jit": "off",
 }
-# Other types are selected as text, so the driver need not read every type in the catalog.
-_DRIVER_OPTIONS = {"adbc.postgresql.type_resolver_mode": "builtin"}
 _OPTION = adbc_driver_postgresql.StatementOptions
 
 
@@ -61,7 +48,7 @@ class Databases:
     def shared(self, conninfo: str) -> Iterator[adbc.AdbcDatabase]:
         with self._lock:
             if conninfo not in self._open:
-                self._open[conninfo] = adbc_driver_postgresql.connect(conninfo, _DRIVER_OPTIONS)
+                self._open[conninfo] = adbc_driver_postgresql.connect(conninfo, ADBC_OPTIONS)
             self._users[conninfo] += 1
         try:
             yield self._open[conninfo]
@@ -73,17 +60,17 @@ class Databases:
 
 
 class PostgresSession:
-    def __init__(self, databases: Databases, parameters: Mapping[str, str]) -> None:
+    def __init__(self, databases: Databases, conninfo: str) -> None:
         self._running: adbc.AdbcStatement | None = None
         self._lock = threading.Lock()
         with ExitStack() as opened:
-            database = opened.enter_context(databases.shared(_conninfo(parameters)))
+            database = opened.enter_context(databases.shared(conninfo))
             self._connection = opened.enter_context(adbc.AdbcConnection(database))
             ((zone, offset, self.version),) = self.rows(
                 "SELECT current_setting('TimeZone'), extract(timezone FROM now())::integer,"
                 " current_setting('server_version_num')::integer"
             )
-            self.zone = _zone(zone, offset)
+            self.zone = zone_of(zone, offset)
             settings = (f"set_config('{k}', '{v}', false)" for k, v in _SETTINGS.items())
             self.rows(f"SELECT {', '.join(settings)}")
             self._opened = opened.pop_all()
@@ -101,7 +88,7 @@ class PostgresSession:
             statement.set_options(**{_OPTION.USE_COPY.value: "false"})
             if parameters is not None:
                 statement.bind(parameters)
-            with _reader(statement) as reader:
+            with result_of(statement) as reader:
                 return reader.read_all()
 
     def chunks(self, query: Query) -> Generator[Chunk, None, None]:
@@ -112,7 +99,7 @@ class PostgresSession:
     def batches(self, sql: str) -> Generator[pa.RecordBatch, None, None]:
         with self._statement(sql) as statement:
             statement.set_options(**{_OPTION.BATCH_SIZE_HINT_BYTES.value: str(CHUNK_BYTES)})
-            with _reader(statement) as reader:
+            with result_of(statement) as reader:
                 for batch in reader:
                     if len(batch):
                         yield batch
@@ -137,39 +124,17 @@ class PostgresSession:
                     self._running = None
 
 
-@contextmanager
-def _reader(statement: adbc.AdbcStatement) -> Iterator[pa.RecordBatchReader]:
-    stream, _ = statement.execute_query()
-    reader = AdbcRecordBatchReader._import_from_c(stream.address)
-    try:
-        yield reader
-    finally:
-        reader.close()
-
-
-def _conninfo(parameters: Mapping[str, str]) -> str:
-    escaped = (re.sub(r"(['\\])", r"\\\1", value) for value in parameters.values())
-    return " ".join(f"{key}='{value}'" for key, value in zip(parameters, escaped, strict=True))
-
-
-def _zone(name: str, offset_seconds: int) -> tzinfo:
-    with suppress(KeyError, ValueError, OSError):
-        return ZoneInfo(name)
-    return timezone(timedelta(seconds=offset_seconds))
-
-
-_AGAIN = "Try again."
 # By the start of the SQLSTATE; the first that fits.
 _BY_STATE = {
-    "08": (_AGAIN, True),
-    "40": (_AGAIN, True),
-    "53300": ("Lower max_parallel, or try again.", True),
+    "08": AGAIN,
+    "40": AGAIN,
+    "53300": CROWDED,
     "53": ("The server is short of memory or disk. Try again.", True),
     "55P03": ("Another session has locked the table. Try again.", True),
     "57014": ("Try again. If the server's statement_timeout ended it, raise that.", True),
-    "57": (_AGAIN, True),
-    "58": (_AGAIN, True),
-    "72": (_AGAIN, True),
+    "57": AGAIN,
+    "58": AGAIN,
+    "72": AGAIN,
     "42P01": ("The table was dropped or renamed during the load. Run again.", True),
     "42703": ("The table's columns changed during the load. Run again.", True),
     "42501": ("Grant this user USAGE on the schema and SELECT on the table.", False),
@@ -178,14 +143,11 @@ _BY_STATE = {
 }
 # Errors in connecting, and a broken connection, have no SQLSTATE.
 _BY_WORDS = {
-    "password|authentication|role .* does not exist|not permitted to log in": (
-        "Check the connection's user, and the secret that its password names.",
-        False,
-    ),
+    "password|authentication|role .* does not exist|not permitted to log in": REFUSED,
     "database .* does not exist": ("Check the connection's database.", False),
     "pg_hba.conf|permission denied": ("Ask the server's owner to let this user in.", False),
     "invalid .*(option|value)": ("Check the connection's options, which are libpq's.", False),
-    "too many|connection slots": ("Lower max_parallel, or try again.", True),
+    "too many|connection slots": CROWDED,
     "could not translate host name(?!.*Temporary)": ("Check the connection's host.", False),
     "certificate|not support SSL": ("Check sslmode and sslrootcert under options.", False),
 }
@@ -203,9 +165,7 @@ def explain(error: Exception) -> Fault | None:
             fix, passing = "The session that held the snapshot has ended. Run again.", True
         return Fault(cause, fix, passing)
     fits = (advice for words, advice in _BY_WORDS.items() if re.search(words, cause))
-    return Fault(
-        _cause_first(cause), *next(fits, ("Check host and port, and that the server is up.", True))
-    )
+    return Fault(_cause_first(cause), *next(fits, UNREACHABLE))
 
 
 def _cause_first(said: str) -> str:

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from datetime import UTC, datetime, timedelta, timezone
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from zoneinfo import ZoneInfo
 
 from loadbook.errors import LoadbookError, suggest
 from loadbook.model.access import Access
@@ -57,6 +59,13 @@ def typed_options(
                 f"Option {name!r} of connection {access.name!r} must be {wanted}."
             ) from None
     return options
+
+
+def zone_of(name: str, offset_seconds: int) -> tzinfo:
+    """By its name where that is known here."""
+    with suppress(KeyError, ValueError, OSError):
+        return ZoneInfo(name)
+    return timezone(timedelta(seconds=offset_seconds))
 
 
 def now_by_age(utc: str, offset_minutes: int, age_seconds: int | None, warning: str | None) -> Now:

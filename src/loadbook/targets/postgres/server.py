@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from loadbook.errors import LoadbookError, PassingError
 from loadbook.model.access import Access
 from loadbook.model.cancel import Cancel
+from loadbook.network.postgres import conninfo
 from loadbook.spec.connections import PostgresConnection
 from loadbook.targets.postgres.session import Line, Scanner, ServerError, Session
 
@@ -50,26 +51,7 @@ class Server:
         return type(self), (self._connection, self._access)
 
     def conninfo(self) -> str:
-        given = self._connection
-        settings = {
-            "connect_timeout": "10",
-            "keepalives_idle": "30",
-            "keepalives_interval": "10",
-            "keepalives_count": "6",
-            **given.options,
-            "host": given.host,
-            "port": str(given.port or 5432),
-            "dbname": given.database,
-            "user": given.user,
-            "password": given.password,
-            "client_encoding": "UTF8",
-        }
-        pairs = []
-        for key, value in settings.items():
-            if value is not None:
-                escaped = re.sub(r"['\\]", r"\\\g<0>", self._access.secrets.reveal(value))
-                pairs.append(f"{key}='{escaped}'")
-        return " ".join(pairs)
+        return conninfo(self._connection, self._access)
 
     def transaction(
         self, attempt: str, cancel: Cancel, isolation: str = "READ COMMITTED"

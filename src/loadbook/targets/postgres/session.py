@@ -2,17 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, Protocol
 
 import pyarrow as pa
 
 from loadbook.errors import LoadbookError, import_extra
 from loadbook.model.cancel import Cancel
+from loadbook.network.postgres import ADBC_OPTIONS, result_of
 from loadbook.targets.relational import TableName, literal
 
 _BATCH_BYTES = 4 << 20
-_DRIVER_OPTIONS = {"adbc.postgresql.type_resolver_mode": "builtin"}  # a scan casts to these
 
 
 class ServerError(LoadbookError):
@@ -115,7 +115,7 @@ class Scanner(Line):
         self._adbc = import_extra("adbc_driver_manager", extra="postgres")
         driver = import_extra("adbc_driver_postgresql", extra="postgres")
         with self._explained(connecting=True), ExitStack() as opened:
-            database = opened.enter_context(driver.connect(host.conninfo(), _DRIVER_OPTIONS))
+            database = opened.enter_context(driver.connect(host.conninfo(), ADBC_OPTIONS))
             self._connection = opened.enter_context(self._adbc.AdbcConnection(database))
             self._opened = opened.pop_all()
 
@@ -126,10 +126,7 @@ class Scanner(Line):
     def stream(self, query: str) -> Iterator[pa.RecordBatch]:
         with self._statement(query) as handle:
             handle.set_options(**{"adbc.postgresql.batch_size_hint_bytes": str(_BATCH_BYTES)})
-            stream, _ = handle.execute_query()
-            # This reader raises the driver's errors, with their SQLSTATE, in place of Arrow's.
-            readers = import_extra("adbc_driver_manager._reader", extra="postgres")
-            with closing(readers.AdbcRecordBatchReader._import_from_c(stream.address)) as reader:
+            with result_of(handle) as reader:
                 yield from reader
 
     def cancel(self) -> None:
