@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import signal
 import sys
+import time
 from contextlib import contextmanager
 from itertools import count
 from unittest.mock import patch
@@ -13,6 +14,7 @@ from loadbook import Project
 from loadbook.engine.events import JobNoted
 from loadbook.engine.load.slices import SliceWork
 from loadbook.errors import LoadbookError
+from loadbook.sources.sql.source import SqlSource
 from tests.crash.soak import PRELOAD
 
 DAY = "2026-01-01"
@@ -54,6 +56,21 @@ def reading(then=None, after=None):
 
     with patch.object(SliceWork, "read", counted):
         yield numbers
+
+
+@contextmanager
+def scanning():
+    """Gives the seconds of each scan that the source is asked for as proof."""
+    seconds, read = [], SqlSource.read
+
+    def timed(self, piece, cancel):
+        began = time.monotonic()
+        yield from read(self, piece, cancel)
+        if piece.sql.startswith("SELECT CONCAT(COUNT"):
+            seconds.append(time.monotonic() - began)
+
+    with patch.object(SqlSource, "read", timed):
+        yield seconds
 
 
 def fail():

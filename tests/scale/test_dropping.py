@@ -26,6 +26,9 @@ from tests.scale.rig import (
     [
         ("spec", "spec, its source or its mask key has changed"),
         ("key", "spec, its source or its mask key has changed"),
+        ("zone", "spec, its source or its mask key has changed"),
+        ("release", "another release"),
+        ("environment", "another run"),
         ("column", "columns have changed"),
         ("date", "another run"),
         ("afresh", "started afresh"),
@@ -43,6 +46,15 @@ def test_slices_of_another_read_are_dropped(rig, postgres, monkeypatch, mishap, 
         rig.load(**load, rename={"at": "stamp"})
     elif mishap == "key":
         monkeypatch.setenv("LOADBOOK_MASK_KEY", "the second long random text")
+    elif mishap == "zone":
+        rig.spec["connections"]["s"]["timezone"] = "Europe/Oslo"
+        rig.load(**load)
+    elif mishap == "release":
+        monkeypatch.setattr("loadbook.engine.load.resuming.version", lambda name: "99.0")
+    elif mishap == "environment":
+        rig.spec["environments"] = {"other": {}}
+        rig.load(**load)
+        monkeypatch.setenv("LOADBOOK_ENV", "other")
     elif mishap == "column":
         postgres.execute("ALTER TABLE items ADD more INT")
     elif mishap == "age":

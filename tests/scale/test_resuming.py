@@ -13,6 +13,7 @@ from loadbook.engine.events import RunStopping
 from loadbook.errors import Interrupted
 from loadbook.model.cancel import Cancel
 from loadbook.sources.sql import split
+from tests import servers
 from tests.control.world import until
 from tests.scale.rig import (
     ALL,
@@ -27,6 +28,7 @@ from tests.scale.rig import (
     fill,
     is_exact,
     reading,
+    scanning,
 )
 from tests.targets.places import open_place
 
@@ -108,6 +110,31 @@ def test_a_transaction_that_was_open_during_the_first_read_is_noticed(rig, postg
     assert is_exact(rig, postgres)
 
 
+def test_only_a_server_on_which_nothing_was_written_is_spared_the_scans(tmp_path, request):
+    """It has a server to itself, since a write to any database there would count."""
+    with servers.postgres_server(autovacuum="off") as server, server.fresh() as source:
+        fill(source)
+        rig = Rig(tmp_path / "project", source.connection, open_place("delta", request))
+        rig.load(**RELOAD)
+
+        def retry(date, between):
+            rig.run(date=date, fail_after=18)
+            between()
+            with scanning() as scans:
+                rig.run(date=date)
+            assert is_exact(rig, source)
+            return len(scans), rig.read
+
+        assert retry("2026-01-01", lambda: None) == (0, [18, 19])
+        assert retry("2026-01-02", lambda: source.execute("CREATE TABLE o ()")) == (18, [18, 19])
+        for date, overtaken in (("2026-01-03", False), ("2026-01-04", True)):
+            with source.connect(autocommit=False) as writer:  # open during the first read
+                writer.execute(f"UPDATE items SET v = '{date}' WHERE id = 250")
+                if overtaken:  # so its commit leaves the highest finished transaction as it was
+                    source.execute("DROP TABLE o")
+                assert retry(date, writer.commit) == (18, [2, 18, 19])
+
+
 def test_a_view_keeps_nothing(rig, postgres):
     postgres.execute("CREATE VIEW seen AS SELECT * FROM items")
     rig.load(**RELOAD | {"table": "seen"})
@@ -132,6 +159,16 @@ def test_a_first_load_by_watermark_stays_under_the_first_cap(server, keys, tmp_p
     assert {entry.watermark_to for entry in rig.project.log()} == {None, str(ROWS - 1)}
     rig.run(date=NEXT_DAY)
     assert is_exact(rig, source)
+
+
+def test_the_next_load_finds_a_row_that_was_deleted_from_a_kept_slice(rig, postgres):
+    rig.load(**BY_WATERMARK, keys=["id"], deletes="hard", deletes_every="7d")
+    rig.run(fail_after=18)
+    postgres.execute("DELETE FROM items WHERE id = 150")
+    rig.run()
+    assert rig.read == [18, 19]
+    assert rig.run(date=NEXT_DAY).counts.deleted == 1
+    assert is_exact(rig, postgres)
 
 
 def test_what_cannot_be_proved_or_caught_up_with_is_not_kept(mariadb, tmp_path, request):

@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 from decimal import Decimal
-from typing import Any, cast
+from typing import Any
 
 import pyarrow as pa
 
@@ -47,7 +47,7 @@ def unchanged(
         return None
     if (receipt.project, receipt.environment) != (project, environment):
         return None
-    source = cast(Source, ports.source)  # since the load names a table
+    source = ports.database
     glance, table = receipt.glance, source.describe(load)
     if _facts(load, ports, table, receipt) != glance.facts or not is_small(table, receipt):
         return None

@@ -4,6 +4,7 @@ import errno
 import os
 import shutil
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import astuple, dataclass
@@ -11,9 +12,16 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
+from loadbook.engine.load.boundary import Boundary
 from loadbook.engine.load.ports import Ports
+from loadbook.engine.load.slices import Seen
+from loadbook.engine.load.watermarks import Cursor
 from loadbook.model.attempt import Attempt, Supervisor
+from loadbook.model.counts import Counts
 from loadbook.model.digests import digest
+from loadbook.model.receipt import Watermark
 from loadbook.model.resuming import HasShelf, Note, Shelf, StagesLocally, note_from, sealed
 from loadbook.model.target import Opening, Table
 
@@ -24,6 +32,29 @@ def standing_of(table: Table) -> str:
     """Changes with every load. A fence or a compaction leaves it as it is."""
     held = table.receipt
     return digest(held and (held.attempt, held.fingerprint, held.columns, held.doubt))
+
+
+def note_of(seen: Seen, cursor: Cursor | None) -> Note:
+    return {
+        "counts": vars(seen.counts),
+        "flagged": seen.flagged,
+        "future": seen.future,
+        "mark": cursor.stored(seen.mark).text if cursor and seen.mark else None,
+        "changed": [(*what, n) for what, n in seen.changed.items()],
+    }
+
+
+def seen_from(note: Note, cursor: Cursor | None) -> Seen:
+    """Without its files. Its boundary rows are lost, so the next load will compare them."""
+    mark = note["mark"]
+    return Seen(
+        counts=Counts(**note["counts"]),
+        flagged=note["flagged"],
+        future=note["future"],
+        mark=cursor.mark(Watermark(cursor.kind, mark)) if cursor and mark else None,
+        changed=Counter({(column, what): n for column, what, n in note["changed"]}),
+        boundary=Boundary(lost=[pa.scalar(None, cursor.type)] if cursor else []),
+    )
 
 
 @dataclass(frozen=True)

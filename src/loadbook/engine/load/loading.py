@@ -108,10 +108,11 @@ class Loading:
                 glance = next_glance(self.course, self.intake.source, self.ports, read, receipt)
                 receipt = replace(receipt, glance=glance)
                 table.commit(change, receipt, self._recheck)
+        scanned = presence is not None and not (self._keeping and self._keeping.may_be_behind)
         if self._keeping:
             self._keeping.end(committed=commits)
         watermark_to = receipt.watermark if commits else watermark_from
-        return Outcome(counts, watermark_from, watermark_to, commits, presence is not None)
+        return Outcome(counts, watermark_from, watermark_to, commits, scanned)
 
     def _check_size(self, read: Read, before: int, after: int) -> None:
         expect = self.course.load.expect
@@ -206,8 +207,7 @@ class Loading:
         )
 
     def _plan(self, read: Read, presence: Presence | None) -> Planned:
-        course, schema = self.course, self.course.layout.schema
-        receipt = self.table.receipt
+        course, schema, receipt = self.course, self.course.layout.schema, self.table.receipt
         if read.staged_directly:
             change = Change(schema, read.all(lambda s: s.staged), isinstance(course.write, Replace))
             return Planned(change, Counts(inserted=read.kept), read.kept)

@@ -12,11 +12,9 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
-import pyarrow as pa
-
-from loadbook.engine.load.boundary import Boundary
 from loadbook.engine.load.course import Course
 from loadbook.engine.load.kept import (
     KEPT_FOR,
@@ -27,6 +25,8 @@ from loadbook.engine.load.kept import (
     is_out_of_room,
     keeps_staged,
     left_on,
+    note_of,
+    seen_from,
     shelves_of,
     standing_of,
 )
@@ -37,9 +37,7 @@ from loadbook.engine.load.watermarks import Mark
 from loadbook.errors import LoadbookError
 from loadbook.model.attempt import Attempt, Supervisor
 from loadbook.model.cancel import Cancel
-from loadbook.model.counts import Counts
 from loadbook.model.digests import digest
-from loadbook.model.receipt import Watermark
 from loadbook.model.resuming import FEWEST_SLICES, Note, Resumable, Resumption, Shelf
 from loadbook.model.source import Reading
 from loadbook.model.target import Opening, Table
@@ -52,6 +50,7 @@ ReadSlice = Callable[[Any, int, Cancel], Seen]
 
 _NO_BEARING_ON_ROWS = {*Job.model_fields, "retries", "expect"}
 _CHANGED = {
+    "release": "they were read by another release of loadbook",
     "table": "the target table has changed since",
     "run": "they are of another run",
     "spec": "the job's spec, its source or its mask key has changed",
@@ -146,7 +145,9 @@ class Keeping:
             seen = read(piece, number, cancel)
             if not (seen.rejects or seen.present or seen.unreadable):  # they may yet be corrected
                 self.supervisor.check_lease()
-                self._put(f"{self._name}-{name}-{uuid.uuid4().hex[:8]}", *self._noted(name, seen))
+                note = {"slice": name, "basis": self._basis, **note_of(seen, self.course.cursor)}
+                files = seen.staged if self.direct else seen.spooled
+                self._put(f"{self._name}-{name}-{uuid.uuid4().hex[:8]}", note, files)
             return seen
 
         try:
@@ -212,6 +213,11 @@ class Keeping:
                         self.table.sweep(writer)  # what it was in the middle of
 
     @property
+    def may_be_behind(self) -> bool:
+        """Whether the read may hold rows that the source has deleted since an earlier attempt."""
+        return self._catches_up and bool(self._fates["used"])
+
+    @property
     def _catches_up(self) -> bool:
         course, column = self.course, self.resumption.column
         keys = (
@@ -235,6 +241,7 @@ class Keeping:
         spec = load.model_dump(mode="json", exclude=_NO_BEARING_ON_ROWS, exclude_defaults=True)
         keys = (course.table.primary_key, sorted(course.table.unique))
         return {
+            "release": version("loadbook"),  # another may shape rows, or write notes, otherwise
             "table": self._was,
             "run": digest((attempt.project, attempt.environment, load.name, run)),
             "afresh": digest(attempt.abandoned),
@@ -288,41 +295,17 @@ class Keeping:
     def _take(self, name: str, piece: Any, cancel: Cancel) -> Seen | None:
         if (note := self._offered.get(name)) is None:
             return None
-        counts, cursor = Counts(**note["counts"]), self.course.cursor
+        seen = seen_from(note, self.course.cursor)
+        rows = seen.counts.read
         files, fate = None, _STALE
         is_unchanged = self.resumption.is_unchanged
-        if self._catches_up or is_unchanged(piece, note["basis"], counts.read, cancel):
+        if self._catches_up or is_unchanged(piece, note["basis"], rows, cancel):
             files, fate = self._shelf.take(note), _BROKEN
         with self._lock:
-            self._fates.update({fate: 1} if files is None else {"used": 1, "rows": counts.read})
+            self._fates.update({fate: 1} if files is None else {"used": 1, "rows": rows})
         if files is None:
             return None
-        mark = (
-            cursor.mark(Watermark(cursor.kind, note["mark"])) if cursor and note["mark"] else None
-        )
-        return Seen(
-            counts=counts,
-            flagged=note["flagged"],
-            future=note["future"],
-            mark=mark,
-            changed=Counter({(column, what): n for column, what, n in note["changed"]}),
-            boundary=Boundary(lost=[pa.scalar(None, cursor.type)] if cursor else []),
-            staged=files if self.direct else [],
-            spooled=[] if self.direct else files,
-        )
-
-    def _noted(self, name: str, seen: Seen) -> tuple[Note, list[Any]]:
-        cursor = self.course.cursor
-        note = {
-            "slice": name,
-            "basis": self._basis,
-            "counts": vars(seen.counts),
-            "flagged": seen.flagged,
-            "future": seen.future,
-            "mark": cursor.stored(seen.mark).text if cursor and seen.mark else None,
-            "changed": [(*what, n) for what, n in seen.changed.items()],
-        }
-        return note, seen.staged if self.direct else seen.spooled
+        return replace(seen, staged=files) if self.direct else replace(seen, spooled=files)
 
     def _put(self, name: str, note: Mapping[str, Any], files: list[Any]) -> None:
         with suppress(OSError):  # such as a disk without links: the slice is then merely not kept

@@ -90,6 +90,9 @@ class Prover(Protocol):
     def basis(self, relation: str) -> str:
         """A query for one text about this snapshot, or null if nothing can be proved later."""
 
+    def is_still(self, before: str, now: str) -> bool:
+        """Whether nothing at all was written on the server between two bases."""
+
     def changes(self, before: str, now: str) -> str | None:
         """An aggregate that counts the rows written between two bases. None: any may have been."""
 

@@ -3,7 +3,7 @@
 That holds while the rows stay in their files, and the catalog spells their values as it did."""
 
 from loadbook.sources.sql.dialect import Session
-from loadbook.sources.sql.postgres_catalog import text
+from loadbook.sources.sql.values import quoted_text
 
 _FARTHEST = 1 << 30  # transactions. A row has only the low 32 bits of its number
 
@@ -20,7 +20,8 @@ WITH RECURSIVE tree(id) AS (
 SELECT CASE WHEN bool_and(c.relkind IN ('r', 'm', 'p') AND NOT c.relrowsecurity
         AND c.relpersistence = 'p' AND coalesce(m.amname, 'heap') = 'heap')
     AND has_table_privilege({relation}::regclass, 'SELECT')
-THEN concat(txid_snapshot_xmin(txid_current_snapshot()), ' ', encode(sha256(convert_to(concat(
+THEN concat(txid_snapshot_xmin(txid_current_snapshot()), ' ',
+    txid_snapshot_xmax(txid_current_snapshot()), ' ', encode(sha256(convert_to(concat(
     string_agg(concat(c.oid, ':', c.relfilenode), ',' ORDER BY c.oid),
     (SELECT string_agg(concat(attrelid, ':', attnum, ':', a.xmin), ',' ORDER BY attrelid, attnum)
         FROM pg_attribute a JOIN pg_class k ON k.oid = attrelid
@@ -40,11 +41,16 @@ class PostgresProver:
             return None  # a hosted server may withhold these functions
 
     def basis(self, relation: str) -> str:
-        """The oldest transaction that the snapshot may not see, and a digest of the catalog."""
-        return _BASIS.format(relation=text(relation))
+        """The snapshot sees every transaction below the first number, and none from the second
+        on. A digest of the catalog follows."""
+        return _BASIS.format(relation=quoted_text(relation))
+
+    def is_still(self, before: str, now: str) -> bool:
+        """Statistics would speak for one table, but they lag and are reset, so prove nothing."""
+        return before.split()[0] == now.split()[1]
 
     def changes(self, before: str, now: str) -> str | None:
-        (first, catalog), (last, catalog_now) = before.split(), now.split()
+        (first, _, catalog), (last, _, catalog_now) = before.split(), now.split()
         if catalog != catalog_now or not 0 <= int(last) - int(first) < _FARTHEST:
             return None
         oldest = f"(SELECT age('{int(first) % (1 << 32)}'::xid))"

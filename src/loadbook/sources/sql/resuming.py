@@ -54,9 +54,11 @@ class SqlResumption:
 
     def is_unchanged(self, piece: Query, basis: Any, rows: int, cancel: Cancel) -> bool:
         """With no row written since, its rows are among the earlier ones: as many, they are all."""
-        written = self._written(basis, self.basis(cancel))
-        if written is None:
+        now = self.basis(cancel)
+        if not (self.prover and now and (written := self._written(basis, now))):
             return False
+        if self.prover.is_still(basis[1], now[1]):
+            return True
         question = _cut(piece).sql(f"CONCAT(COUNT(*), ' ', {written})")
         return self._ask(piece, question, cancel) == f"{rows} 0"
 
