@@ -2,7 +2,9 @@
 
 import difflib
 import importlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from types import ModuleType
 from typing import Self
 
@@ -55,6 +57,26 @@ def suggest(name: str, known: Iterable[str]) -> str:
         return "There are none."
     more = f" and {len(names) - 20} more" if len(names) > 20 else ""
     return f"Known: {', '.join(names[:20])}{more}."
+
+
+@contextmanager
+def blaming_plugin(name: str, doing: str, redact: Callable[[str], str] = str) -> Iterator[None]:
+    """Around a call of another package's code, which may raise anything."""
+    try:
+        yield
+    except LoadbookError:
+        raise
+    except Exception as error:
+        import traceback
+
+        frames = traceback.extract_tb(error.__traceback__)
+        module = name.partition(":")[0].partition(".")[0]
+        own = [one for one in frames if module in Path(one.filename).with_suffix("").parts]
+        where = f" at {Path(own[-1].filename).name}:{own[-1].lineno}" if own else ""
+        raise LoadbookError(
+            f"The plug-in {name} could not {doing} ({type(error).__name__}{where}: "
+            f"{redact(str(error))}). Check its fields in the specs, or report this to its makers."
+        ) from None
 
 
 def import_extra(module: str, *, extra: str) -> ModuleType:

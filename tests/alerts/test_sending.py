@@ -199,7 +199,7 @@ def test_a_webhook_gets_words_and_facts_at_its_exact_url(receiver, posted):
     assert (got["title"], got["type"]) == (MESSAGE.subject, "failure")
     assert RESUME in got["message"]
     assert (got["loadbook"]["resume"], got["loadbook"]["id"]) == (RESUME, MESSAGE.id)
-    assert got["loadbook"]["jobs"][0]["why"] == ODD
+    assert got["loadbook"]["jobs"][0]["reason"] == ODD
 
 
 def test_a_webhook_may_be_any_url_of_apprise(receiver, posted):

@@ -24,7 +24,7 @@ def _common():
     rows = Counter(
         _row(one) for one in options if one.opts[0].startswith("-") and one.opts[0] not in SHARED
     )
-    return [row for row, commands in rows.items() if commands >= 4]
+    return [row for row, commands in rows.items() if commands >= 2]
 
 
 def page():
@@ -41,7 +41,7 @@ def _section(name, command, common):
     own = {_row(one): one for one in command.params if one.opts[0] not in SHARED}
     options = [f"[{one.opts[0]}]" for row, one in own.items() if row in common]
     usage = " ".join(["loadbook", name, *(one.metavar for one in arguments), *options])
-    rows = [row for row in own if row not in common]
+    rows = [row for row in own if row not in common and not row.startswith("| `JOB` |")]
     table = "\n| Argument or option | Meaning |\n| --- | --- |\n" + "".join(rows) if rows else ""
     return f"\n### {name}\n\n    {usage}\n\n{inspect.cleandoc(command.help)}\n{table}"
 

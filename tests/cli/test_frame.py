@@ -87,7 +87,7 @@ def test_a_missing_project_is_one_json_document(empty, name):
         ("discover", "CONNECTION"),
         ("discover shp", "'shop'"),
         ("export", "loadbook apply"),
-        ("log --last 0", "--last"),
+        ("log --limit 0", "--limit"),
         ("init", "already a project"),
         ("init shop.sqlite/inside", "Cannot use"),
     ],

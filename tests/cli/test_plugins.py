@@ -103,6 +103,33 @@ def test_a_fault_in_the_package_fails_its_job_and_shows_no_secret(books):
     assert "not-the-password" not in said.text + log.text
 
 
+RAISES = "raise RuntimeError(f'no luck with {self.token}')"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "commands", "words"),
+    [
+        ("return [self.describe(None)]", RAISES, ["discover books"], "RuntimeError at ledgers.py:"),
+        ("return [self.describe(None)]", "return None", ["discover books"], "TypeError"),
+        ("return Description(", f"{RAISES} #", ["plan", "add books other"], "no luck with ***"),
+        ("return Description(", "return tuple() #", ["plan"], "in place of a Description"),
+        ("yield Reading(", "yield 1 #", ["run"], "in place of a Reading"),
+        ("yield Chunk(", "yield (", ["run"], "in place of a Chunk"),
+        ('Upsert("soft")', "1 / 0", ["plan"], "could not decide how to load 'entries'"),
+    ],
+)
+def test_a_fault_is_told_as_the_packages_in_every_command(books, old, new, commands, words):
+    books.edit("site/ledgers.py", old, new)
+    for command in commands:
+        said = call(books, command)
+        text = " ".join(said.text.split())
+        assert said.status == (1 if command == "run" else 2), text
+        assert "The plug-in ledgers:" in text
+        assert words in text
+        assert "open-sesame" not in text
+        assert "fault of its own" not in text
+
+
 def test_without_the_package_both_are_named(books):
     messages = " ".join(p["message"] for p in books("validate --json", status=2).json["problems"])
     assert "'ledger'" in messages

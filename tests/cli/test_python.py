@@ -11,18 +11,30 @@ import pytest
 import loadbook
 from loadbook import Cancel, Project, SpecError
 from tests.cli.driver import PROTECTED, SITE
+from tests.cli.reference import COMMANDS
+
+PAGE = Path(__file__).resolve().parents[2] / "docs" / "python.md"
 
 
 def test_every_export_exists_and_is_documented():
-    page = (Path(__file__).resolve().parents[2] / "docs" / "python.md").read_text(encoding="utf-8")
+    page = PAGE.read_text(encoding="utf-8")
     for name in loadbook.__all__:
         assert getattr(loadbook, name).__name__ == name
         assert name in page
-    for name, method in inspect.getmembers(Project, inspect.isroutine):
-        if not name.startswith("_"):
-            row = re.search(rf"^\| .*[`.]{name}\(.*", page, re.MULTILINE)[0]
-            assert all(one in row for one in inspect.signature(method).parameters if one != "self")
     assert not hasattr(loadbook, "Projct")
+
+
+def test_methods_and_keywords_are_named_as_commands_and_options_are():
+    page = PAGE.read_text(encoding="utf-8")
+    differently = dict(re.findall(r"^\| `(\w+).*` \| `(?:Project\.)?(\w+)\(", page, re.MULTILINE))
+    for name, method in inspect.getmembers(Project, inspect.isroutine):
+        if name.startswith("_") or name == "open":
+            continue
+        command = next((one for one, its in differently.items() if its == name), name)
+        flags = {flag for one in COMMANDS[command].params for flag in one.opts}
+        for one in inspect.signature(method).parameters.values():
+            if one.kind == one.KEYWORD_ONLY and f"--{one.name.replace('_', '-')}" not in flags:
+                assert re.search(rf"\b{one.name}[=`]", page), f"{name}({one.name}=)"
 
 
 def test_a_run_is_silent_and_returns_its_failures(shop, capsys):

@@ -14,7 +14,7 @@ DAILY = {"schedule": "0 3 * * *"}
 
 
 def whys(result):
-    return {one.batch: one.why for one in result.skipped}
+    return {one.batch: one.reason for one in result.skipped}
 
 
 def test_each_batchs_latest_tick_runs_once(world):
@@ -104,7 +104,7 @@ def test_a_tick_that_someone_stopped_is_left_alone(world):
     assert [run.status for run in stop_runs(*where, "a", reason="Not today").runs] == ["stopped"]
     held.let_go.set()
     assert [run.status for run in due.result().runs] == ["stopped", "succeeded"]
-    assert "Not today" in world.due(NOON).skipped[0].detail
+    assert "Not today" in world.due(NOON).skipped[0].explanation
     assert world.run("a").succeeded
 
 

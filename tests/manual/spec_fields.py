@@ -7,6 +7,8 @@ from loadbook.spec.values import DURATION, Spec
 from tests.manual.pages import ROOT, table
 
 PAGE = ROOT / "docs" / "spec-fields.md"
+SCHEMA = json_schema()
+HEADINGS = ["Field", "Takes", "Meaning"]
 OPENING = """\
 # Spec fields
 
@@ -57,28 +59,24 @@ PARTS = {
     "### Mail": ["SmtpConnection"],
     "### Chat and webhooks": ["SlackConnection", "TeamsConnection", "WebhookConnection"],
     "## Secret stores": [],
-    "### Mounted files": ["FilesStore"],
-    "### Vault": ["VaultStore"],
-    "### Key Vault": ["KeyVaultStore"],
-    "### Databricks scope": ["DatabricksStore"],
     "## Signing in": [],
-    "### Basic": ["BasicAuth"],
-    "### Bearer": ["BearerAuth"],
-    "### API key": ["ApiKeyAuth"],
-    "### OAuth2": ["OAuth2"],
-    "### Storage key": ["KeyAuth"],
-    "### SAS": ["SasAuth"],
-    "### Service principal": ["ServicePrincipalAuth"],
-    "### Managed identity": ["ManagedIdentityAuth"],
     "### SQL Server sign-in": ["SqlServerAuth"],
     "### Databricks OAuth": ["DatabricksOAuth"],
-    "### Vault token": ["VaultToken"],
-    "### AppRole": ["VaultAppRole"],
 }
+# These headings have one table for all their types.
+TYPES = {
+    "## Secret stores": ["FilesStore", "VaultStore", "KeyVaultStore", "DatabricksStore"],
+    "## Signing in": [
+        *("BasicAuth", "BearerAuth", "ApiKeyAuth", "OAuth2", "KeyAuth", "SasAuth"),
+        *("ServicePrincipalAuth", "ManagedIdentityAuth", "VaultToken", "VaultAppRole"),
+    ],
+}
+# Given once, with the types that take them.
+SHARED = ("timezone", "max_parallel", "request_timeout", "rate_limit")
 NOTES = {
     "### Environment": "It may override any field of the [project](#project) but `name`.",
     "## Jobs": "Loads and tasks both have these. `defaults` takes the fields of either.",
-    "## Connections": "Every connection has a `type`, from those below, and these.",
+    "## Connections": "Every connection has a `type`, from those below, and these fields.",
     "## Secret stores": "`{type: env}`, the default, and `{type: airflow}` take no other field.",
     "## Signing in": "What `auth` may hold. Each connection and store lists its own ways.",
 }
@@ -91,8 +89,6 @@ LINKS = {
     "Secret": "secret",
     "Connection": "[Connection](#connections)",
     "Defaults": "[Job](#jobs)",
-    "SecretStore": "[Variables](#secret-stores)",
-    "AirflowStore": "[Airflow](#secret-stores)",
 }
 # Required of the models, and filled in by the reader.
 INFERRED = {("Load", name) for name in ("source", "target", "table", "stage")}
@@ -101,9 +97,8 @@ WORDS = {"string": "text", "integer": "whole number", "number": "number", "boole
 
 
 def page():
-    schema = json_schema()
-    fields = {name: dict(one["properties"]) for name, one in schema["$defs"].items()}
-    fields["Project"] = dict(schema["properties"])
+    fields = {name: dict(one["properties"]) for name, one in SCHEMA["$defs"].items()}
+    fields["Project"] = dict(SCHEMA["properties"])
     fields["Environment"] = {"protected": fields["Environment"]["protected"]}
     for name in ("Secret", "Defaults", "Connection"):
         del fields[name]
@@ -111,10 +106,21 @@ def page():
     text = OPENING
     for heading, names in PARTS.items():
         if names == ["*Connection"]:
-            text += _part(heading, [name for name in fields if name.endswith("Connection")], fields)
+            every = [name for name in fields if name.endswith("Connection")]
+            parts = [_table(every, fields), "Several types take these.", _shared(every, fields)]
+        elif heading in TYPES:
+            rows = [
+                ["" if place else types[name][0], *row]
+                for name in TYPES[heading]
+                for place, row in enumerate(_rows([name], fields))
+            ]
+            parts = [table(["`type`", *HEADINGS], rows)]
         else:
             kinds = [kind for name in names for kind in types.get(name, ())]
-            text += _part(heading, names, fields, kinds)
+            parts = [kinds and f"`type`: {', '.join(kinds)}", _table(names, fields)]
+        text += "".join(
+            f"\n{one.rstrip()}\n" for one in (heading, NOTES.get(heading), *parts) if one
+        )
     unplaced = {name: list(left) for name, left in fields.items() if left}
     assert not unplaced, f"Give these a place in PARTS: {unplaced}"
     return text
@@ -124,29 +130,47 @@ def _is_typed(name, fields):
     return "type" in fields and name not in ("Format", "Paging")
 
 
-def _part(heading, names, fields, kinds=()):
-    """Takes the fields that it describes out of `fields`."""
-    rows = []
+def _table(names, fields):
+    rows = list(_rows(names, fields))
+    return rows and table(HEADINGS, rows)
+
+
+def _rows(names, fields):
+    """Of the fields that these definitions have in common, which it takes out of `fields`."""
     for name, field in list(fields[names[0]].items()) if names else ():
         if all(fields[other].get(name) == field for other in names):
-            takes = ", ".join(_forms(field))
-            rows.append(
-                [f"`{name}`", takes, _default(names[0], name, field), _meaning(name, field)]
-            )
+            meaning = f"{_meaning(name, field)} {_default(names[0], name, field)}".strip()
+            yield [f"`{name}`", ", ".join(_forms(field)), meaning]
             for other in names:
                 del fields[other][name]
-    paragraphs = [
-        heading,
-        NOTES.get(heading),
-        kinds and f"`type`: {', '.join(kinds)}",
-        rows and table(["Field", "Takes", "Default", "Meaning"], rows).rstrip(),
-    ]
-    return "".join(f"\n{paragraph}\n" for paragraph in paragraphs if paragraph)
+
+
+def _shared(names, fields):
+    rows = []
+    for name in SHARED:
+        having = {one: fields[one].pop(name) for one in names if name in fields[one]}
+        by_default = {}
+        for one, field in having.items():
+            by_default.setdefault(field.get("default"), []).append(_type_of(one))
+        first = having.get("RestConnection") or next(iter(having.values()))
+        if len(having) > len(names) / 2:
+            where = "all but " + ", ".join(_type_of(one) for one in names if one not in having)
+        else:
+            where = "; ".join(
+                ", ".join(kinds) + (f" (`{default}`)" if default else "")
+                for default, kinds in by_default.items()
+            )
+        rows.append([f"`{name}`", ", ".join(_forms(first)), _meaning(name, first), where])
+    return table([*HEADINGS, "Types, with any default"], rows)
+
+
+def _type_of(definition):
+    return _models()[definition].model_fields["type"].default
 
 
 def _forms(field):
     if "$ref" in field:
-        return [LINKS[field["$ref"].rpartition("/")[2]]]
+        return [_link(field["$ref"].rpartition("/")[2])]
     if "anyOf" in field:
         forms = dict.fromkeys(form for one in field["anyOf"] for form in _forms(one))
         return [form for form in forms if form != "text" or "list" not in forms]
@@ -164,17 +188,24 @@ def _forms(field):
     return [] if kind == "null" else [WORDS[kind]]
 
 
+def _link(definition):
+    if definition in LINKS:
+        return LINKS[definition]
+    [kind, *_] = _forms(SCHEMA["$defs"][definition]["properties"]["type"])
+    return f"[{kind}](#{'secret-stores' if definition.endswith('Store') else 'signing-in'})"
+
+
 def _default(definition, name, field):
     model = _models().get(definition)
     declared = model and {info.alias or key: info for key, info in model.model_fields.items()}
     if declared and declared[name].is_required() and (definition, name) not in INFERRED:
-        return "required"
+        return "Required."
     value = field.get("default")
     if value in (None, "", [], "0d") or isinstance(value, dict):
         return ""
     if isinstance(value, list):
-        return f"`[{', '.join(value)}]`"
-    return f"`{str(value).lower() if isinstance(value, bool) else value}`"
+        return f"Default: `[{', '.join(value)}]`."
+    return f"Default: `{str(value).lower() if isinstance(value, bool) else value}`."
 
 
 def _models(model=Spec):

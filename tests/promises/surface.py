@@ -14,6 +14,7 @@ from loadbook.control.views import VIEWS
 from loadbook.web.app import PAGES
 from tests.cli.reference import COMMANDS
 from tests.promises import story
+from tests.promises.results import OF_VALUES, returned_by
 
 PROMISED = Path(__file__).with_name("surface.txt")
 PUBLIC_MODULES = ("loadbook", "loadbook.airflow", "loadbook.plugins", "loadbook.plugins.testing")
@@ -48,8 +49,6 @@ alerts: {on_call: {via: hook}}
 """
 LATER_CONNECTION = "connections:\n  hook: {type: webhook, url: {secret: NEVER_SET}}\n"
 ASKED_LATER = {"plan": 2, "run --due": 1, "alerts": 0, "status": 0}
-# Of a result or a spec, only the fields and these are promised. Its other members are our own.
-_OF_VALUES = ("succeeded", "to_json", "counts", "path")
 _REPEATS_OTHER_FIELDS = ("environments", "defaults")
 
 
@@ -81,6 +80,9 @@ def _python():
     for module in map(import_module, PUBLIC_MODULES):
         for name in module.__all__:
             yield from _members(getattr(module, name), f"python {module.__name__}.{name}")
+    for name, method in inspect.getmembers(Project, inspect.isfunction):
+        if not name.startswith("_"):  # a command prints these fields as its JSON
+            yield from (f"result {name} {path}" for path in returned_by(method))
 
 
 def _members(thing, name):
@@ -95,7 +97,7 @@ def _members(thing, name):
         is_value = dataclasses.is_dataclass(thing) or hasattr(thing, "model_fields")
         for owner in (one for one in thing.__mro__ if one.__module__.startswith("loadbook")):
             for member, value in vars(owner).items():
-                if is_value and thing is not Project and member not in _OF_VALUES:
+                if is_value and thing is not Project and member not in OF_VALUES:
                     continue
                 if not member.startswith("_") and (callable(value) or hasattr(value, "__get__")):
                     yield from _members(getattr(thing, member), f"{name}.{member}")

@@ -8,8 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loadbook.model.rows import INSTANT, ZONELESS
+from loadbook.model.source import Column
 from loadbook.shaping.convert import convert, may_hold
 from loadbook.shaping.types import widest
+from loadbook.sources.sql.fitting import fitted
 
 MISFIT = object()
 MONEY = pa.decimal128(5, 2)
@@ -108,3 +110,12 @@ def test_the_search_of_a_whole_column_keeps_to_its_slice():
     text = pa.array(["e", None, "1", "", "E"])
     found = [may_hold(text[start:stop], b"eE") for start, stop in ((0, 1), (1, 4), (2, 5), (5, 5))]
     assert found == [True, False, True, False]
+
+
+@given(st.lists(st.none() | st.integers(-(10**20), 10**20) | st.just(0)), st.integers(0, 38))
+def test_a_decimal_as_text_keeps_its_digits_and_has_no_exponent(units, scale):
+    numbers = [None if one is None else Decimal(one).scaleb(-scale) for one in units]
+    values = pa.array([None, *numbers], pa.decimal128(38, scale))[1:]
+    plain = [None if one is None else f"{one:f}" for one in numbers]
+    assert convert(values, pa.string()).values.to_pylist() == plain
+    assert fitted(values, Column("n", values.type, "decimal"), as_text=True).to_pylist() == plain

@@ -11,8 +11,10 @@ from loadbook.sources import open_source, read_rows
 from loadbook.spec.connections import connection_from
 
 PLUGIN = """
+from loadbook.plugins import LoadbookError
+
 def works(connection, access):
-    return (connection.model_extra, access.name)
+    raise LoadbookError(f"{access.name} has {connection.model_extra}")
 
 def breaks(connection, access):
     raise KeyError("region")
@@ -33,7 +35,8 @@ def plugins(tmp_path, monkeypatch):
 
 def test_a_plugin_is_called_with_its_connection(lite, plugins):
     connection = connection_from({"type": "ledger", "region": "EU"})
-    assert open_source(connection, lite.access) == ({"region": "EU"}, "shop")
+    with pytest.raises(LoadbookError, match=r"^shop has {'region': 'EU'}$"):
+        open_source(connection, lite.access)
 
 
 @pytest.mark.parametrize(

@@ -143,10 +143,7 @@ def test_a_time_is_capped_by_the_oldest_open_transaction(plan, answer, cap, warn
             },
             {"uid": "app", "pwd": " a;b}={c ", "authentication": "ActiveDirectoryServicePrincipal"},
         ),
-        (
-            {"user": "me", "auth": {"type": "managed_identity"}},
-            {"authentication": "ActiveDirectoryMSI"},
-        ),
+        ({"auth": {"type": "managed_identity"}}, {"authentication": "ActiveDirectoryMSI"}),
         ({"auth": {"type": "windows"}}, {"trusted_connection": "yes"}),
         (
             {"port": 1444, "options": {"TrustServerCertificate": "true"}},

@@ -29,6 +29,7 @@ loads:
     keys: ["null", "1.10"]
     watermark: id
     lookback: 5
+    deletes: hard
     deletes_every: 36h
     environments: [dev, prod]
     partition: {column: id, count: 4}

@@ -148,7 +148,8 @@ def test_a_store_that_is_down_is_a_passing_error(path, tmp_path, monkeypatch):
     with socket.socket() as ours:
         ours.bind(("127.0.0.1", 0))
         endpoint = f"http://127.0.0.1:{ours.getsockname()[1]}"
-        fields = {"path": path, "account": "a", "endpoint": endpoint, "auth": KEY | {"key_id": "i"}}
+        own = {"auth": KEY | {"key_id": "i"}} if "s3" in path else {"auth": KEY, "account": "a"}
+        fields = {"path": path, "endpoint": endpoint, **own}
         assert [type(fault) for fault in faults(lake_at(fields, tmp_path))] == [PassingError] * 2
 
 

@@ -82,10 +82,10 @@ def _entries(message: Message, room: int) -> tuple[list[_Entry], str]:
         first, more = findings[0], len(findings) - _NAMES_PER_CAUSE
         names = ", ".join(map(_named, findings[:_NAMES_PER_CAUSE]))
         names += f" and {more} more" if more > 0 else ""
-        room -= len(names) + len(first.why) + len(first.link or "")
+        room -= len(names) + len(first.reason) + len(first.remote_link or "")
         if room < 0 and entries:
             break
-        entries.append(_Entry(first.outcome, names, first.why, first.link))
+        entries.append(_Entry(first.outcome, names, first.reason, first.remote_link))
         shown += len(findings)
     rest = len(message.findings) - shown
     return entries, f"And {rest} more, which `loadbook status` lists." if rest else ""
@@ -95,7 +95,7 @@ def _alike(message: Message) -> Iterator[list[Finding]]:
     for _, findings in groupby(message.findings, key=lambda one: one.outcome):
         by_cause: dict[tuple[str, str | None], list[Finding]] = {}
         for one in findings:
-            by_cause.setdefault((one.why, one.link), []).append(one)
+            by_cause.setdefault((one.reason, one.remote_link), []).append(one)
         yield from by_cause.values()
 
 

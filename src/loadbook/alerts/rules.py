@@ -118,7 +118,7 @@ class Memory:
         has_cause = end.status in ("failed", "unknown") and not end.interrupted
         mark = Mark(run, job, end.status, _cause(end.why) if has_cause else "")
         is_new = len(self._of(run, job, end.status)) < CAUSES_PER_JOB and self._add(mark)
-        return Finding(job, end.status, end.why, link=end.link, is_new=is_new)
+        return Finding(job, end.status, end.why, remote_link=end.link, is_new=is_new)
 
     def _ails(self, job: str, until_serial: int) -> None:
         if self._tells("recovered"):

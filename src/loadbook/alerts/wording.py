@@ -91,7 +91,7 @@ class Author:
             outcome=outcome,
             lines=(*filter(None, [self.rule.description]), *lines),
             findings=tuple(
-                replace(one, why=_clipped(one.why), owner=self.owners.get(one.job))
+                replace(one, reason=_clipped(one.reason), owner=self.owners.get(one.job))
                 for one in ordered
             ),
             commands=commands,

@@ -7,11 +7,10 @@ from typing import Annotated
 from typer import Argument, Option
 
 from loadbook.cli.call import calling
-from loadbook.cli.options import Env, Exclude, Folder, Json, Select
+from loadbook.cli.options import LARGEST, Env, Exclude, Folder, Json, Select, Wait
 from loadbook.errors import LoadbookError
 
 _LINES_OF_LOG = 500
-_LARGEST = 2**31 - 1  # that a control database can compare a number with
 
 
 def status(
@@ -20,16 +19,7 @@ def status(
     every: Annotated[
         bool, Option("--all", help="List every job, however many are in good order.")
     ] = False,
-    wait: Annotated[
-        int,
-        Option(
-            "--wait",
-            metavar="SECONDS",
-            min=0,
-            max=3600,
-            help="For a source to tell how much change log it holds. With 0 none is asked.",
-        ),
-    ] = 2,
+    wait: Wait = 2,
     project: Folder = None,
     env: Env = None,
     json: Json = False,
@@ -54,13 +44,13 @@ def log(
     failed: Annotated[
         bool, Option("--failed", help="Only attempts that failed or were cut off.")
     ] = False,
-    last: Annotated[
+    limit: Annotated[
         int | None,
         Option(
-            "--last",
+            "--limit",
             metavar="N",
             min=1,
-            max=_LARGEST,
+            max=LARGEST,
             help=f"Only the latest N. Default: {_LINES_OF_LOG} as text, all as JSON.",
         ),
     ] = None,
@@ -80,19 +70,19 @@ def log(
 
         if by_hand:
             if select or exclude or run is not None or failed:
-                raise LoadbookError("--by-hand lists them all. It takes no filter but --last.")
-            record = call.project().interventions()[-(last or 0) :]
+                raise LoadbookError("--by-hand lists them all. It takes no filter but --limit.")
+            record = call.project().interventions()[-(limit or 0) :]
             call.screen.document(record)
             if not json:
                 steering.by_hand(call, record)
             return
-        limit = last or (None if json else _LINES_OF_LOG)
+        most = limit or (None if json else _LINES_OF_LOG)
         entries = call.project().log(
-            select=select or (), exclude=exclude or (), run=run, failed=failed, last=limit
+            select=select or (), exclude=exclude or (), run=run, failed=failed, limit=most
         )
         call.screen.document(entries)
         if not json:
-            records.log(call, entries, verbose=verbose, cut=not last and len(entries) == limit)
+            records.log(call, entries, verbose=verbose, cut=not limit and len(entries) == most)
 
 
 def history(
@@ -116,7 +106,7 @@ def export(
         Path, Argument(metavar="[DIR]", help="A folder that holds no project.")
     ] = Path("loadbook-export"),
     version: Annotated[
-        int | None, Option("--version", metavar="N", max=_LARGEST, help="Default: the newest.")
+        int | None, Option("--version", metavar="N", max=LARGEST, help="Default: the newest.")
     ] = None,
     project: Folder = None,
     env: Env = None,

@@ -135,7 +135,7 @@ def add(
     ] = None,
     keys: Annotated[
         list[str] | None,
-        Option("--keys", "--key", metavar="COLUMNS", help="Default: the primary key."),
+        Option("--keys", metavar="COLUMNS", help="Default: the primary key."),
     ] = None,
     watermark: Annotated[
         list[str] | None,

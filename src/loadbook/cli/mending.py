@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Exit, Option
 
 from loadbook.cli.call import FAILED, Call, calling
-from loadbook.cli.options import Env, Exclude, Folder, Json, Select
+from loadbook.cli.options import DryRun, Env, Exclude, Folder, Json, Select
 from loadbook.cli.running import TRIGGER
 from loadbook.errors import LoadbookError
 
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from loadbook.engine.mending.rejects import Rejects
 
 Job = Annotated[str, Argument(metavar="JOB", help="The job's name.")]
-DryRun = Annotated[bool, Option("--dry-run", help="Say what would be done, and change nothing.")]
 _NOTHING_CHANGED = "This was a dry run, so nothing was changed."
 _LONGEST_VALUE = 60
 
@@ -138,9 +137,6 @@ def rejects(
 def maintain(
     select: Select = None,
     exclude: Exclude = None,
-    keep_history: Annotated[
-        bool, Option("--keep-history", help="Prune nothing in the control database.")
-    ] = False,
     dry_run: DryRun = False,
     project: Folder = None,
     env: Env = None,
@@ -166,7 +162,6 @@ def maintain(
             result = call.project().maintain(
                 select=select or (),
                 exclude=exclude or (),
-                keep_history=keep_history,
                 on_result=show_table,
                 **options,
             )

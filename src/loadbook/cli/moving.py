@@ -5,13 +5,11 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option
 
 from loadbook.cli.call import FAILED, Call, calling
-from loadbook.cli.options import Env, Exclude, Folder, Json, Select
+from loadbook.cli.options import DryRun, Env, Exclude, Folder, Json, Select
 
 if TYPE_CHECKING:
     from loadbook.engine.mending.adopt import Adoption
     from loadbook.importers.moving import Imported
-
-DryRun = Annotated[bool, Option("--dry-run", help="Check and report, and change nothing.")]
 
 
 def _text(flag: str, metavar: str, meaning: str) -> object:

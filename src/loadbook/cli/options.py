@@ -5,6 +5,8 @@ from typing import Annotated
 
 from typer import Option
 
+LARGEST = 2**31 - 1  # that a control database can compare a number with
+
 Folder = Annotated[
     Path | None,
     Option(
@@ -31,6 +33,17 @@ Select = Annotated[
 ]
 Exclude = Annotated[
     list[str] | None, Option("--exclude", metavar="JOBS", help="Leave these jobs out. Repeatable.")
+]
+DryRun = Annotated[bool, Option("--dry-run", help="Say what would be done, and change nothing.")]
+Wait = Annotated[
+    int,
+    Option(
+        "--wait",
+        metavar="SECONDS",
+        min=0,
+        max=3600,
+        help="How long to wait for a source's answer. With 0, no source is asked.",
+    ),
 ]
 Schema = Annotated[str | None, Option("--schema", metavar="NAME", help="The source's schema.")]
 Target = Annotated[

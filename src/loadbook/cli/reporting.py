@@ -8,11 +8,10 @@ from typing import Annotated
 from typer import Argument, Option
 
 from loadbook.cli.call import calling
-from loadbook.cli.options import Env, Exclude, Folder, Json, Select
+from loadbook.cli.options import LARGEST, Env, Exclude, Folder, Json, Select, Wait
 from loadbook.errors import LoadbookError
 
 _LINES_OF_REPORT = 50
-_LARGEST = 2**31 - 1
 
 
 def why(
@@ -21,16 +20,7 @@ def why(
         list[str] | None,
         Option("--key", metavar="K", help="Follow one record: 42, ACME,1001 or Company=ACME."),
     ] = None,
-    wait: Annotated[
-        int,
-        Option(
-            "--wait",
-            metavar="SECONDS",
-            min=0,
-            max=3600,
-            help="For the source to show its columns. 0 does not ask it.",
-        ),
-    ] = 3,
+    wait: Wait = 3,
     project: Folder = None,
     env: Env = None,
     json: Json = False,
@@ -107,7 +97,7 @@ def report(
             raise LoadbookError("--prefix names the tables of --publish. Give that too.")
         if csv and (json or not name):
             raise LoadbookError("--csv needs a report's name and no --json: `report rows --csv`.")
-        found = call.project().reports(
+        found = call.project().report(
             name or (), select=select or (), exclude=exclude or (), since=since, until=until
         )
         if json:
@@ -140,7 +130,7 @@ def metrics(
 
 def lineage(
     run: Annotated[
-        int | None, Option("--run", metavar="N", min=1, max=_LARGEST, help="Default: the newest.")
+        int | None, Option("--run", metavar="N", min=1, max=LARGEST, help="Default: the newest.")
     ] = None,
     send: Annotated[bool, Option("--send", help="Post them to `lineage.url` instead.")] = False,
     project: Folder = None,

@@ -25,15 +25,12 @@ def ui(
         list[str] | None,
         Option("--allow-host", metavar="NAME", help="A name that it is reached by. Repeatable."),
     ] = None,
-    browser: Annotated[bool, Option("--open", help="Open it in your browser.")] = False,
     project: Folder = None,
     env: Env = None,
     json: Json = False,
 ) -> None:
     """Serve a read-only web console of jobs, runs and reports."""
     with calling(project, env, json) as call:
-        import webbrowser
-
         from loadbook.engine.planning.workspace import Workspace
         from loadbook.web.app import console
         from loadbook.web.guard import TOKEN_VARIABLE, door_for
@@ -52,6 +49,4 @@ def ui(
             if door.token:
                 call.screen.line("Sign in with any user name, and the token as the password.")
             call.screen.line(("It only reads. Ctrl-C ends it.", "dim"))
-            if browser:
-                webbrowser.open(url)
             serve(app, listener)

@@ -21,7 +21,13 @@ def stop(
     reason: Reason = None,
     wait: Annotated[
         int | None,
-        Option("--wait", metavar="SECONDS", min=0, max=86400, help="For it to end. Default: 120."),
+        Option(
+            "--wait",
+            metavar="SECONDS",
+            min=0,
+            max=86400,
+            help="How long to wait for it to end. Default: 120.",
+        ),
     ] = None,
     project: Folder = None,
     env: Env = None,
@@ -35,7 +41,7 @@ def stop(
     with calling(project, env, json) as call:
         from loadbook.cli.show import steering
 
-        result = call.project().stop(batch, every=every, reason=reason, wait=wait)
+        result = call.project().stop(batch, all=every, reason=reason, wait=wait)
         call.screen.document(result)
         steering.stopped(call, result)
         raise Exit(0 if result.succeeded else FAILED)

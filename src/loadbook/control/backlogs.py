@@ -30,7 +30,7 @@ class LogStatus:
     held_because: str | None  # `paused` or `disabled`, if that load is
     position: str | None  # that load's
     lag_seconds: float | None  # the longest that any load has gone since it was at the log's end
-    end: str | None  # from here on, as of `looked_at`
+    log_end: str | None  # from here on, as of `looked_at`
     held_bytes: int | None
     lost: str | None
     looked_at: datetime | None
@@ -139,7 +139,7 @@ def _status(
         held_because=idle.get(job or ""),
         position=placed[job].text if job else None,
         lag_seconds=lag,
-        end=last.end.text if last else None,
+        log_end=last.end.text if last else None,
         held_bytes=last.held_bytes if last else None,
         lost=last.lost if last else None,
         looked_at=last.at if last else None,

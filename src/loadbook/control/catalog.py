@@ -3,9 +3,8 @@
 A version is stored as its changes, so the whole history stays small enough to be sealed and
 checked by every run. The newest version is also spread over typed tables, for people to query."""
 
-import hashlib
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from datetime import UTC, datetime
 from pathlib import Path
@@ -27,6 +26,7 @@ from loadbook.control.schema import (
 )
 from loadbook.control.scope import Scope
 from loadbook.errors import LoadbookError
+from loadbook.model.digests import digest
 from loadbook.spec.documents import from_document, to_document
 from loadbook.spec.project import Specs
 
@@ -106,13 +106,13 @@ class Catalog:
         """One version's specs. Raises CatalogEdited only if that version's own record was,
         and CatalogUnreadable."""
         with self._database.read() as db:
-            digest = self._stored(db, "digest", version)
-            if digest is None:
+            stored_digest = self._stored(db, "digest", version)
+            if stored_digest is None:
                 known = self._newest(db)
                 hint = f"The newest is {known}." if known else f"Publish one with {self._apply}."
                 raise LoadbookError(f"The catalog has no version {version}. {hint}")
             entries = self._entries(db, version)
-        if _digest(sorted(entries.items())) != digest:
+        if digest(sorted(entries.items())) != stored_digest:
             raise CatalogEdited(
                 f"The record of catalog version {version} was edited by hand and cannot be "
                 f"trusted. Its specs are in git; {self._apply} publishes today's."
@@ -151,7 +151,7 @@ class Catalog:
         record = {
             "published_at": datetime.now(UTC),
             "published_by": identity.user(),
-            "digest": _digest(sorted(entries.items())),
+            "digest": digest(sorted(entries.items())),
             "seal": "",
             **about,
         }
@@ -179,7 +179,7 @@ class Catalog:
 
     def _is_sealed(self, db: Connection) -> bool:
         newest = self._newest(db)
-        return self._seal(db, newest) == (self._stored(db, "seal", newest) or _digest([]))
+        return self._seal(db, newest) == (self._stored(db, "seal", newest) or digest([]))
 
     def _seal(self, db: Connection, newest: int) -> str:
         """Values are read as text, because SQLite lets an edit put anything in any column.
@@ -198,7 +198,7 @@ class Catalog:
                     for row in rows
                 ]
             parts.append([table.name, sorted(map(_without_last_nulls, rows))])
-        return _digest(part for part in parts if part[1])
+        return digest([part for part in parts if part[1]])
 
     def _newest(self, db: Connection) -> int:
         highest = select(func.max(catalog_versions.c.version))
@@ -211,7 +211,7 @@ class Catalog:
 
     def _holding(self, db: Connection, entries: _Entries) -> int | None:
         newest = self._newest(db)
-        same = self._stored(db, "digest", newest) == _digest(sorted(entries.items()))
+        same = self._stored(db, "digest", newest) == digest(sorted(entries.items()))
         return newest if same else None
 
     def _entries(self, db: Connection, version: int) -> _Entries:
@@ -251,10 +251,6 @@ def _without_last_nulls(row: Sequence[str | None]) -> str:
     while row[end - 1] is None:
         end -= 1
     return "\x00".join(["\x01" if text is None else text for text in row[:end]])
-
-
-def _digest(parts: Iterable[object]) -> str:
-    return hashlib.sha256(json.dumps(list(parts), default=repr).encode()).hexdigest()
 
 
 def _entries_of(specs: Specs) -> _Entries:

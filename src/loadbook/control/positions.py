@@ -3,7 +3,6 @@
 The receipts are the truth. These rows only keep the log from being let go too soon, and carry a
 quiet table's position on. Without them a load may need a new snapshot, but never skips a change."""
 
-import hashlib
 import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,6 +17,7 @@ from loadbook.control.database import Database
 from loadbook.control.schema import catalog_versions
 from loadbook.control.schema.changes import change_logs, change_positions
 from loadbook.control.scope import Scope
+from loadbook.model.digests import digest
 from loadbook.model.receipt import Position
 from loadbook.spec.jobs import Load
 from loadbook.spec.project import Specs
@@ -298,4 +298,4 @@ def _place(row: Row[Any]) -> Place:
 
 def _digest(position: Position) -> str:
     as_stored = json.loads(json.dumps(vars(position)))  # a receipt's JSON has only text for keys
-    return hashlib.sha256(json.dumps(as_stored, sort_keys=True).encode()).hexdigest()[:32]
+    return digest(as_stored)

@@ -52,7 +52,7 @@ def run_due(
             raise fault
     runs = [one for one in ended if isinstance(one, RunResult)]
     skipped += [one for one in ended if isinstance(one, Skipped)]
-    refused = [one for one in skipped if one.why == "refused"]
+    refused = [one for one in skipped if one.reason == "refused"]
     if refused or not runs:  # or an alert may be waiting to go out, or a deadline may have passed
         after_call(control, catalog.specs, folder, secrets, None, context.tell.warn, refused)
     return DueResult(

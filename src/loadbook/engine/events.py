@@ -79,8 +79,8 @@ class Skipped:
 
     batch: str
     business_date: str
-    why: Literal["succeeded", "running", "stopped", "resting", "refused"]
-    detail: str | None = None
+    reason: Literal["succeeded", "running", "stopped", "resting", "refused"]
+    explanation: str | None = None
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class DueResult:
     @property
     def succeeded(self) -> bool:
         """Of this call: a tick that was left alone does not count."""
-        refused = any(one.why == "refused" for one in self.skipped)
+        refused = any(one.reason == "refused" for one in self.skipped)
         return not refused and all(run.succeeded for run in self.runs)
 
     def to_json(self) -> dict[str, Any]:

@@ -44,9 +44,9 @@ class Mark(NamedTuple):
 class Finding:
     job: str
     outcome: str
-    why: str = ""
+    reason: str = ""
     owner: str | None = None
-    link: str | None = None
+    remote_link: str | None = None
     is_new: bool = False  # in a message that is not the run's first
 
 

@@ -51,6 +51,3 @@ class Versioned(Protocol):
 
     def maintain(self, retention: timedelta, recheck: Callable[[], None] | None) -> Tidied:
         """Under the table's lease. Without `recheck`, it only tells what it would do."""
-
-    def keep_up(self, retention: timedelta) -> None:
-        """After a commit. Mostly it does nothing, and it never commits."""

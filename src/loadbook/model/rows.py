@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
+from decimal import Decimal
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -47,6 +48,17 @@ def gathered(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.Table]
             waiting, held = [], 0
     if waiting:
         yield pa.Table.from_batches(waiting)
+
+
+def as_strings(values: pa.Array) -> pa.Array:
+    """Arrow's cast to text, but a decimal keeps its digits where Arrow would write 0E-10."""
+    text = values.cast(pa.string())
+    if not pa.types.is_decimal(values.type) or 0 <= values.type.scale <= 6:
+        return text
+    has_exponent = pc.match_substring(text, "E").fill_null(False)
+    distinct = text.filter(has_exponent).dictionary_encode()
+    plain = pa.array([f"{Decimal(one):f}" for one in distinct.dictionary.to_pylist()], pa.string())
+    return pc.replace_with_mask(text, has_exponent, plain.take(distinct.indices))
 
 
 def numbered(count: int, start: int = 0) -> pa.Array:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -125,6 +125,12 @@ class Table(Protocol):
     def commit(self, change: Change, receipt: Receipt, recheck: Callable[[], None]) -> None:
         """All or nothing. Calls `recheck` just before the point of no return, and raises
         CommitRefused if another receipt has been committed, or the table replaced, meanwhile."""
+
+    def check_additions(self, new: "list[pa.Field]") -> None:
+        """Raise LoadbookError if a commit could not add these columns."""
+
+    def keep_up(self, retention: timedelta) -> None:
+        """Tidy the table after a commit. Mostly it does nothing, and it never commits."""
 
     def sweep(self, attempt: str) -> None:
         """Remove what a dead or fenced attempt staged and never committed."""

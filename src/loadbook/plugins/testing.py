@@ -8,7 +8,7 @@ from contextlib import closing
 from datetime import date, datetime
 from decimal import Decimal
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import duckdb
 import pyarrow as pa
@@ -17,7 +17,8 @@ from deltalake import DeltaTable, QueryBuilder
 from loadbook.errors import LoadbookError
 from loadbook.model.access import Access
 from loadbook.model.cancel import Cancel
-from loadbook.model.source import Request, Source
+from loadbook.model.feed import Feed
+from loadbook.model.source import Request
 from loadbook.model.target import ended_by
 from loadbook.project import Project
 from loadbook.secrets import open_secrets
@@ -116,7 +117,8 @@ def check_pattern(folder: Path, pattern: str, **fields: object) -> list[_Row]:
 def _check_protocol(folder: Path, connection: Mapping[str, object], count: int) -> None:
     access = Access("source", folder, open_secrets(SecretStore(), folder))
     load = Load(name="job", stage="1", source="source", target="lake", table=_TABLE)
-    with closing(cast(Source, open_source(connection_from({**connection}), access))) as source:
+    with closing(open_source(connection_from({**connection}), access)) as source:
+        assert not isinstance(source, Feed), "Only a source of tables can be checked."
         table = source.describe(load)
         _require(table in source.discover(), "`discover` does not list what `describe` gives.")
         request, read = Request(("name", "id"), readers=2), 0

@@ -40,16 +40,16 @@ class Asking(Located):
         exclude: Names = (),
         run: int | None = None,
         failed: bool = False,
-        last: int | None = None,
+        limit: int | None = None,
     ) -> list[LogEntry]:
-        """Attempts, oldest first."""
+        """Attempts, oldest first. `limit` keeps the latest."""
         from loadbook.insight.log import log
 
         chosen, left_out = listed(select), listed(exclude)
         with self._workspace().control_if_any() as control:
             if control is None:
                 return []
-            return log(control, chosen=chosen, exclude=left_out, run=run, failed=failed, last=last)
+            return log(control, chosen=chosen, exclude=left_out, run=run, failed=failed, last=limit)
 
     def why(self, job: str, *, key: Names = (), wait: float = 3) -> Why:
         """How a job stands, and what to do next. Its source has `wait` seconds to show its
@@ -58,7 +58,7 @@ class Asking(Located):
 
         return explain(self._workspace(), job, listed(key), wait)
 
-    def reports(
+    def report(
         self,
         names: Names = (),
         *,

@@ -138,7 +138,6 @@ class Mending(Located):
         *,
         select: Names = (),
         exclude: Names = (),
-        keep_history: bool = False,
         dry_run: bool = False,
         trigger: str = "python",
         on_event: Tell | None = None,
@@ -149,7 +148,7 @@ class Mending(Located):
         from loadbook.engine.mending.maintain import maintain
 
         with self._desk(dry_run, trigger, on_event, on_plan, on_result) as desk:
-            return maintain(desk, listed(select), listed(exclude), keep_history=keep_history)
+            return maintain(desk, listed(select), listed(exclude))
 
     def release(
         self,

@@ -102,7 +102,7 @@ class Running(Located):
         self,
         batch: str | None = None,
         *,
-        every: bool = False,
+        all: bool = False,
         reason: str | None = None,
         wait: float | None = None,
     ) -> StopResult:
@@ -116,7 +116,7 @@ class Running(Located):
             if control is None:
                 return StopResult()
             where = (control, newest_specs(control) or Specs({}, (), {}, {}), self.folder)
-            return stop_runs(*where, here.secrets, batch, every=every, reason=reason, wait=wait)
+            return stop_runs(*where, here.secrets, batch, every=all, reason=reason, wait=wait)
 
     def pause(self, jobs: Names, *, reason: str | None = None) -> PauseResult:
         """Hold these jobs, or this selection, out of every run."""

@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from loadbook.model.rows import INSTANT, ZONELESS, true_count
+from loadbook.model.rows import INSTANT, ZONELESS, as_strings, true_count
 from loadbook.shaping.parse import parser_for
 from loadbook.shaping.zones import as_instants
 
@@ -84,7 +84,7 @@ def _as_text(values: pa.Array) -> Converted:
         lists = values if plain else rebuilt(values, shown(values.flatten()))
         return _each(lists, pa.string(), lambda items: json.dumps(items, ensure_ascii=False))
     try:
-        return Converted(values.cast(pa.string()))
+        return Converted(as_strings(values))
     except pa.ArrowInvalid:
         return _each(values, pa.string(), bytes.decode)
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from loadbook.errors import LoadbookError, import_extra, suggest
 from loadbook.importing import allow_pandas
 from loadbook.spec.connections import FilesConnection, RestConnection
+from loadbook.spec.patterns import SOURCE_GROUP
 
 if TYPE_CHECKING:
     from loadbook.model.access import Access
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
     from loadbook.model.source import Source
     from loadbook.spec.connections import Connection
 
-PLUGIN_GROUP = "loadbook.sources"
 MAX_JOB_ROWS = 100_000
 
 # By connection type: its module under sources.sql, its Dialect, and the extra with its driver.
@@ -56,25 +56,16 @@ def open_source(connection: Connection, access: Access) -> Source | Feed:
 def _open_plugin(connection: Connection, access: Access) -> Source:
     from importlib.metadata import entry_points
 
-    plugins = entry_points(group=PLUGIN_GROUP)
+    from loadbook.sources.plugin import PluginSource
+
+    plugins = entry_points(group=SOURCE_GROUP)
     if connection.type not in plugins.names:
         raise LoadbookError(
             f"Connection {access.name!r} has type {connection.type!r}, which is not a source. "
             f"{suggest(connection.type, [*DIALECTS, *plugins.names])} If another package provides "
             "it, install that package."
         )
-    plugin = plugins[connection.type]
-    try:
-        source: Source = plugin.load()(connection, access)
-    except LoadbookError:
-        raise
-    except Exception as error:
-        cause = access.secrets.redact(f"{type(error).__name__}: {error}")
-        raise LoadbookError(
-            f"The plug-in {plugin.value} could not open connection {access.name!r} ({cause}). "
-            "Check the connection's fields and that package's installation."
-        ) from None
-    return source
+    return PluginSource(plugins[connection.type], connection, access)
 
 
 def read_rows(connection: Connection, access: Access, table: str) -> list[dict[str, object]]:

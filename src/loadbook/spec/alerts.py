@@ -6,10 +6,9 @@ from datetime import timedelta
 from typing import Annotated, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
-from pydantic.json_schema import SkipJsonSchema
 
 from loadbook.errors import suggest
-from loadbook.spec.base_connection import Connection
+from loadbook.spec.base_connection import Connection, Unused
 from loadbook.spec.sizes import Size
 from loadbook.spec.values import (
     SCALARS,
@@ -69,12 +68,6 @@ def _outcomes(given: object) -> object:
     return [one for word in words for one in (OUTCOMES if word == "all" else [word])]
 
 
-def _refuse(given: object) -> None:
-    if given is not None:
-        raise ValueError("It has no effect on a connection that carries alerts. Remove it.")
-
-
-_Unused = SkipJsonSchema[Annotated[None, BeforeValidator(_refuse)]]
 _Address = Annotated[str, AfterValidator(_one_address)]
 _Addresses = Annotated[tuple[_Address, ...], BeforeValidator(as_list), WithJsonSchema(SCALARS)]
 
@@ -112,8 +105,8 @@ class Alert(Spec):
 
 
 class AlertConnection(Connection):
-    timezone: _Unused = None
-    max_parallel: _Unused = None
+    timezone: Unused = None
+    max_parallel: Unused = None
     request_timeout: TimeLimit = Field(
         default=timedelta(seconds=15), description="How long sending one message may take."
     )
@@ -149,6 +142,8 @@ class SmtpConnection(AlertConnection):
             raise ValueError(
                 "`tls: none` would send the password unencrypted. Use starttls or ssl."
             )
+        if self.ca_file and self.tls == "none":
+            raise ValueError("With `tls: none` no certificate is checked. Remove `ca_file`.")
         return self
 
 

@@ -104,13 +104,13 @@ Auth = BasicAuth | BearerAuth | ApiKeyAuth | OAuth2
 class Api(Spec):
     base_url: _WebAddress = Field(description="The address at which endpoints' paths start.")
     auth: Annotated[Auth, Field(discriminator="type")] | None = Field(
-        default=None, description="How to sign in: basic, bearer, api_key or oauth2."
+        default=None, description="How to sign in."
     )
     headers: dict[_HeaderName, str | Secret] = Field(
         default_factory=dict, description="Sent with every request."
     )
     rate_limit: Annotated[str, AfterValidator(sound_rate)] | None = Field(
-        default=None, description="One budget for every endpoint and process: 300/minute."
+        default=None, description="One budget for every job and process: 300/minute."
     )
     style: Annotated[Literal["oracle_adf", "odata"], BeforeValidator(lower_case)] | None = Field(
         default=None, description="Supplies records, paging, since and order for an API family."

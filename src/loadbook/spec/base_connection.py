@@ -1,6 +1,9 @@
 """What every connection may say, whatever its type."""
 
-from pydantic import Field
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field
+from pydantic.json_schema import SkipJsonSchema
 
 from loadbook.spec.values import Spec, Zone
 
@@ -8,11 +11,19 @@ from loadbook.spec.values import Spec, Zone
 REMOTE_TYPE_NAMES = ("data_factory", "synapse", "fabric", "databricks")
 
 
+def _refuse(given: object) -> None:
+    if given is not None:
+        raise ValueError("It has no effect on this type of connection. Remove it.")
+
+
+Unused = SkipJsonSchema[Annotated[None, BeforeValidator(_refuse)]]  # for a type to drop a field
+
+
 class Connection(Spec):
     type: str
     enabled: bool = Field(default=True, description="If false, no enabled job may use it.")
     description: str | None = Field(default=None, description="What it is.")
-    timezone: Zone | None = Field(default=None, description="Of its timestamps without a zone.")
+    timezone: Zone | None = Field(default=None, description="Of a source's zoneless times.")
     max_parallel: int | None = Field(
         default=None,
         ge=1,

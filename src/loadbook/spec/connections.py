@@ -5,7 +5,7 @@ from typing import Literal, Self
 from pydantic import ConfigDict, Field, model_validator
 
 from loadbook.spec.apis import Api
-from loadbook.spec.base_connection import REMOTE_TYPE_NAMES
+from loadbook.spec.base_connection import REMOTE_TYPE_NAMES, Unused
 from loadbook.spec.base_connection import Connection as Connection
 from loadbook.spec.lakes import LakeLocation
 from loadbook.spec.values import Secret, Spec
@@ -73,6 +73,12 @@ class SqlServerConnection(ServerConnection):
         default=None, description="In place of `user` and `password`."
     )
 
+    @model_validator(mode="after")
+    def _one_way_to_sign_in(self) -> Self:
+        if self.auth and (self.user or self.password):
+            raise ValueError("`auth` takes the place of `user` and `password`. Keep one way.")
+        return self
+
 
 class OracleConnection(ServerConnection):
     type: Literal["oracle"] = "oracle"
@@ -86,6 +92,7 @@ class SqlalchemyConnection(Connection):
 
 class DeltaConnection(Connection, LakeLocation):
     type: Literal["delta"] = "delta"
+    timezone: Unused = None
 
 
 class FilesConnection(Connection, LakeLocation):

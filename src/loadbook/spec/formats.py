@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
@@ -104,6 +104,26 @@ class Format(Spec):
     records: Text | None = Field(
         default=None, description="In a JSON document, the dotted path to the list."
     )
+
+
+_TEXT = ("csv", "json", "jsonl")
+# The types of file that each setting applies to.
+_APPLIES_TO = {
+    "sheet": ("excel",),
+    **dict.fromkeys(("header_row", "footer_rows"), ("csv", "excel")),
+    **dict.fromkeys(("delimiter", "quote"), ("csv",)),
+    "encoding": _TEXT,
+    "records": ("json", "jsonl"),
+    **dict.fromkeys(("dates", "decimal", "nulls"), (*_TEXT, "excel")),
+    "member": (*_TEXT, "excel", "parquet"),
+}
+
+
+def unused_settings(file_type: object) -> list[str]:
+    """None where the type is left to be detected, or is not one."""
+    kind = _file_type(file_type)
+    known = kind in get_args(FileType)
+    return [name for name, kinds in _APPLIES_TO.items() if known and kind not in kinds]
 
 
 def _type_alone(value: object) -> object:

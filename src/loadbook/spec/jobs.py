@@ -212,9 +212,9 @@ class Load(Job):
 
     columns: Names = Field(default=(), description="Load only these columns.")
     drop: Names = Field(default=(), description="Load all but these columns.")
-    rename: dict[str, Text] = Field(default_factory=dict, description="{old: new}")
+    rename: dict[str, Text] = Field(default_factory=dict, description="New names, as {old: new}.")
     cast: dict[str, Annotated[str, AfterValidator(usual_type_name)]] = Field(
-        default_factory=dict, description='{code: string, price: "decimal(10,2)"}'
+        default_factory=dict, description='New types, as {code: string, price: "decimal(10,2)"}.'
     )
     mask: _Masks = Field(
         default_factory=dict,

@@ -115,9 +115,9 @@ class LakeLocation(Spec):
     def _fields_suit_the_path(self) -> Self:
         bucket = self.bucket()
         if bucket is None:
-            return (
-                self  # an environment may put a folder in place of a cloud path and keep the rest
-            )
+            return self  # an environment may swap a cloud path for a folder, and keep the rest
+        for name in self._unused_in(bucket):
+            raise ValueError(f"`{name}` has no effect on {self.path}. Remove it, or make it null.")
         if bucket.cloud == "s3":
             if self.auth and not (isinstance(self.auth, KeyAuth) and self.auth.key_id):
                 raise ValueError("S3 takes auth: {type: key, key_id: ID, key: {secret: NAME}}.")
@@ -129,3 +129,14 @@ class LakeLocation(Spec):
         elif bucket.is_onelake and isinstance(self.auth, KeyAuth):
             raise ValueError("OneLake has no keys. Use service_principal or managed_identity.")
         return self
+
+    def _unused_in(self, bucket: Bucket) -> list[str]:
+        given: dict[str, object] = {
+            "account": self.account and self.account.lower() != bucket.account
+        }
+        if bucket.cloud == "azure":
+            given["region"] = self.region
+            if isinstance(self.auth, KeyAuth):
+                given["auth.key_id"] = self.auth.key_id
+                given["auth.session_token"] = self.auth.session_token
+        return [name for name, value in given.items() if value]

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field, model_validator
 
 from loadbook.spec.apis import BearerAuth, sound_rate, web_address
-from loadbook.spec.base_connection import Connection
+from loadbook.spec.base_connection import Connection, Unused
 from loadbook.spec.lakes import ManagedIdentityAuth, ServerUrl, ServicePrincipalAuth
 from loadbook.spec.values import Name, Secret, Spec, Text, TimeLimit
 
@@ -69,6 +69,7 @@ class RemoteConnection(Connection):
     title: ClassVar[str]
     kinds: ClassVar[tuple[str, ...]]  # of task
 
+    timezone: Unused = None
     rate_limit: _Rate
     poll_interval: TimeLimit = Field(
         default=timedelta(seconds=30), description="The longest wait between two looks at a run."
@@ -83,7 +84,7 @@ class RemoteConnection(Connection):
 
 
 class EntraConnection(RemoteConnection):
-    auth: EntraAuth = Field(description="How to sign in: service_principal or managed_identity.")
+    auth: EntraAuth = Field(description="How to sign in.")
     scope: Text | None = Field(default=None, description="Of its tokens, in a sovereign cloud.")
 
 
@@ -135,9 +136,7 @@ class DatabricksConnection(RemoteConnection):
 
     type: Literal["databricks"] = "databricks"
     host: ServiceUrl = Field(description="The workspace's address, with https://.")
-    auth: DatabricksAuth = Field(
-        description="How to sign in: bearer, oauth2, service_principal or managed_identity."
-    )
+    auth: DatabricksAuth = Field(description="How to sign in.")
     cluster_id: Text | None = Field(
         default=None, description="Where notebooks run. Default: serverless compute."
     )

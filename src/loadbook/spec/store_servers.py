@@ -19,7 +19,7 @@ class ServerStore(SecretStore):
 class KeyVaultStore(ServerStore):
     type: Literal["key_vault"] = "key_vault"
     url: ServiceUrl = Field(description="The vault's address: https://NAME.vault.azure.net.")
-    auth: EntraAuth = Field(description="The way to sign in: service_principal, managed_identity.")
+    auth: EntraAuth = Field(description="How to sign in.")
 
 
 class DatabricksStore(ServerStore):

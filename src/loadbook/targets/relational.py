@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import pyarrow as pa
 
@@ -26,6 +26,16 @@ def literal(value: str | int | bool | datetime | None) -> str:
         return str(value)
     text = value.isoformat(" ") if isinstance(value, datetime) else value
     return "'" + text.replace("'", "''") + "'"
+
+
+class DatabaseTable:
+    """What a Table need not do in a database, which takes any new column and tidies itself."""
+
+    def check_additions(self, new: "list[pa.Field]") -> None:
+        pass
+
+    def keep_up(self, retention: timedelta) -> None:
+        pass
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,7 @@ def log(call: Call, entries: Sequence[LogEntry], *, verbose: bool, cut: bool) ->
             _details(screen, entry, f"same as {first}" if is_told else entry.error, verbose)
     if cut:
         screen.line()
-        screen.line((f"These are the latest {len(entries)}. --last or --run shows others.", "dim"))
+        screen.line((f"These are the latest {len(entries)}. --limit or --run shows others.", "dim"))
 
 
 def _title(entry: LogEntry) -> tuple[str, str]:

@@ -73,12 +73,12 @@ def were_due(call: Call, result: DueResult) -> None:
     for run in sorted(result.runs, key=lambda run: not run.succeeded):
         ended(call, run, (), named=True)
     for one in result.skipped:
-        if result.runs and one.why in ("succeeded", "running"):
+        if result.runs and one.reason in ("succeeded", "running"):
             continue
-        screen.line(f"Batch {one.batch} for {one.business_date}: ", words.state(one.why))
-        if one.detail and one.why != "running":
-            screen.paragraph(one.detail, indent=2, error=one.why == "refused")
-        if one.why in ("stopped", "resting"):
+        screen.line(f"Batch {one.batch} for {one.business_date}: ", words.state(one.reason))
+        if one.explanation and one.reason != "running":
+            screen.paragraph(one.explanation, indent=2, error=one.reason == "refused")
+        if one.reason in ("stopped", "resting"):
             screen.command("  Resume now with:", call.rerun(one.batch, one.business_date))
     if not result.runs and result.succeeded:
         screen.line("Nothing is due.")

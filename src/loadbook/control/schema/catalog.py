@@ -37,8 +37,8 @@ catalog_versions = Table(
     Column("published_by", Prose, nullable=False),
     Column("git_commit", Prose),
     flag("restored"),  # published to undo an edit by hand
-    Column("digest", String(64), nullable=False),  # of this version's specs
-    Column("seal", String(64), nullable=False),  # of every catalog row, once this was published
+    Column("digest", String(32), nullable=False),  # of this version's specs
+    Column("seal", String(32), nullable=False),  # of every catalog row, once this was published
     CheckConstraint("version >= 1", name="version_from_one"),
 )
 

@@ -54,7 +54,7 @@ def _alert(
     from loadbook.engine.alerts.delivery import Courier
     from loadbook.engine.alerts.noticing import queue_news
 
-    refusals = [Refusal(one.batch, one.business_date, one.detail or "") for one in refused]
+    refusals = [Refusal(one.batch, one.business_date, one.explanation or "") for one in refused]
     queue_news(control, specs, folder, result, refusals)
     queue = AlertQueue(control.database, control.scope)
     Courier(queue, specs, folder, secrets).deliver()

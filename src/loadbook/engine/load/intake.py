@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import pyarrow as pa
 
@@ -16,7 +16,7 @@ from loadbook.errors import LoadbookError, suggest
 from loadbook.model.attempt import Supervisor
 from loadbook.model.cancel import Cancel
 from loadbook.model.feed import Ask, Delivery, Feed
-from loadbook.model.source import Description, Request, Source
+from loadbook.model.source import Description, Request
 from loadbook.model.target import LOADED_AT, Opening, Scope, ended_by
 from loadbook.model.writes import Append
 from loadbook.shaping.columns import columns_to_read
@@ -105,7 +105,7 @@ def intake_for(
 ) -> Intake:
     """`memory` replaces the receipt's, for a feed that has asked to start over."""
     if start.load.table is not None:
-        return TableIntake(Witness(cast(Source, ports.source)), start, opening)
+        return TableIntake(Witness(ports.database), start, opening)
     scratch = opening.scratch / "feed"
     scratch.mkdir(exist_ok=True)
     ask = Ask(
@@ -122,7 +122,7 @@ def intake_for(
             lambda columns: _parent_rows(ports, columns, opening.attempt, scratch, opening.cancel)
         ),
     )
-    return FeedIntake(cast(Feed, ports.source), start, ask)
+    return FeedIntake(ports.feed, start, ask)
 
 
 def _parent_rows(

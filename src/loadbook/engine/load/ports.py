@@ -31,6 +31,18 @@ class Ports:
     following: "Following | None" = None  # for a load that follows its source's change log
     spread: "Spread | None" = None  # other machines that may share the work
 
+    @property
+    def database(self) -> Source:
+        """The source of a load that names a `table`. The specs' checks have made sure of it."""
+        assert not isinstance(self.source, Feed)
+        return self.source
+
+    @property
+    def feed(self) -> Feed:
+        """The source of a load that names an `endpoint` or `files`."""
+        assert isinstance(self.source, Feed)
+        return self.source
+
     def surroundings(self, load: Load) -> "Surroundings":
         from loadbook.shaping.rules import Surroundings
 

@@ -6,10 +6,8 @@ from loadbook.model.target import Table
 
 
 def keep_up(table: Table, ports: Ports, supervisor: Supervisor) -> None:
-    tidy = getattr(table, "keep_up", None)  # see Versioned, which is slow to test for
     try:
-        if tidy:
-            tidy(ports.settings.retention)
+        table.keep_up(ports.settings.retention)
     except Exception as error:  # the load is committed, and must not be reported as failed
         cause = str(error).partition("\n")[0].partition("?")[0]  # a query may hold a signature
         supervisor.note(

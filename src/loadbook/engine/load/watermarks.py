@@ -98,6 +98,8 @@ class Cursor:
                 timespec="microseconds" if mark.finer else "auto"
             )
             return Watermark(self.kind, text + mark.finer + ("+00:00" if value.tzinfo else ""))
+        if isinstance(value, Decimal):
+            return Watermark(self.kind, f"{value:f}")
         return Watermark(self.kind, value.hex() if isinstance(value, bytes) else str(value))
 
     def mark(self, watermark: Watermark) -> Mark:

@@ -4,6 +4,7 @@ from contextlib import suppress
 
 import pyarrow as pa
 
+from loadbook.model.rows import as_strings
 from loadbook.model.source import Column
 from loadbook.sources.sql.dialect import Query
 from loadbook.sources.sql.types import TEXT
@@ -11,9 +12,9 @@ from loadbook.sources.sql.types import TEXT
 
 def fitted(values: pa.Array, column: Column, as_text: bool) -> pa.Array:
     with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        return values.cast(TEXT if as_text else column.type)
+        return as_strings(values) if as_text or column.type == TEXT else values.cast(column.type)
     with suppress(pa.ArrowInvalid):
-        return values.cast(TEXT)
+        return as_strings(values)
     return values.cast(pa.binary())  # not UTF-8: shaping rejects those rows and no others
 
 

@@ -9,7 +9,7 @@ from loadbook.errors import suggest
 from loadbook.spec.checks import order
 from loadbook.spec.checks.alert_rules import read_alerts
 from loadbook.spec.checks.endpoints import check_endpoints, with_finder_filled
-from loadbook.spec.checks.load import check_connections, check_load
+from loadbook.spec.checks.load import check_connections, check_load, idle_on_target
 from loadbook.spec.checks.tables import Address, Landing, check_tables
 from loadbook.spec.jobs import Job, Load
 from loadbook.spec.project import Batch, Settings, Specs
@@ -99,6 +99,8 @@ def examine(
                 runs = _check_stage(job, environment, stages, problems)
                 for origin, message in check_connections(load, connections, runs=runs):
                     problems.add(origin, message, row.name)
+                for origin, message in idle_on_target(load, connections):
+                    report.warnings.add(origin, message, row.name)
                 if row.name not in everywhere:
                     loads[row.name] = load
         _check_environments(job, row.name, known_environments, problems)

@@ -10,7 +10,7 @@ from loadbook.spec.patterns import NEVER_MERGE, PATTERN_NEEDS, WHOLE_READS, patt
 from loadbook.spec.problems import Origin
 from loadbook.spec.reading.connections import Connections
 from loadbook.spec.reading.drafts import Draft
-from loadbook.spec.reading.loads import ROLES, WINDOW_FIELDS
+from loadbook.spec.reading.loads import ROLES, WINDOW_FIELDS, scans_for_deletes
 from loadbook.spec.reading.report import Report
 
 Found = Iterator[tuple[Origin, str]]
@@ -55,6 +55,14 @@ def check_connections(job: Draft[Load], connections: Connections, *, runs: bool)
         elif runs and not connection.spec.enabled:
             fix = "Enable it, or set `enabled: false` on its loads or in their `defaults`."
             yield job.at(role), f"The connection {name!r} is disabled. {fix}"
+
+
+def idle_on_target(job: Draft[Load], connections: Connections) -> Found:
+    """No error, since another environment may give the target another type."""
+    target = connections.drafts.get(job.spec.target) if job.sound("target") else None
+    if job.spec.target_partitions and target and target.spec.type != "delta":
+        message = f"`target_partitions` has no effect on a {target.spec.type} target."
+        yield job.at("target_partitions"), f"{message} Remove it, or load into Delta."
 
 
 def _pattern(job: Draft[Load]) -> Found:
@@ -102,7 +110,7 @@ def _window(job: Draft[Load]) -> Found:
     if "watermark" in PATTERN_NEEDS[load.pattern]:
         return  # its absence is the problem
     fix = "use incremental_by_watermark" if load.pattern in WHOLE_READS else "add a `watermark`"
-    for name in WINDOW_FIELDS:
+    for name in (*WINDOW_FIELDS, "carried_watermark"):
         if getattr(load, name):
             message = f"`{name}` needs a load that reads by a watermark, and this {load.pattern}"
             yield job.at(name), f"{message} reads every row. Remove `{name}`, or {fix}."
@@ -118,6 +126,18 @@ def _deletes(job: Draft[Load]) -> Found:
             if getattr(load, name) not in (None, "ignore"):
                 message = f"`{name}` needs a merge by `keys`, or a deleted row cannot be found."
                 yield job.at(name), f"{message} Remove `{name}`, or {_get_keys(job)}."
+    if load.deletes_every and _reads_by_watermark(job) and not load.takes_changes:
+        yield from _idle_scan(job)
+
+
+def _idle_scan(job: Draft[Load]) -> Found:
+    load = job.spec
+    if not job.sound("deletes") or scans_for_deletes(load.deletes, load.deleted_flag):
+        return
+    why = "`deleted_flag` tells of deletes" if load.deleted_flag else "deletes are ignored"
+    fix = "" if load.deleted_flag or not load.keys else ", or add `deletes: hard`"
+    message = f"`deletes_every` has no effect: {why}, so no keys are scanned. Remove it{fix}."
+    yield job.at("deletes_every"), message
 
 
 def _left_out(job: Draft[Load], column: str, what: str, fix: str = "") -> Found:

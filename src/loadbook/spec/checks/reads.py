@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from loadbook.spec.formats import unused_settings
 from loadbook.spec.jobs import READS, Load
 from loadbook.spec.problems import Origin
 from loadbook.spec.reading.drafts import Draft
@@ -40,6 +41,12 @@ def _idle_fields(job: Draft[Load], reads: str) -> Found:
         ("partition", load.partition, "table"),
         ("format", load.format, "files"),
         ("start_at", load.start_at if reads == "files" else None, "table"),
+        ("lookback", load.lookback if reads == "files" else None, "table"),
     ):
         if value is not None and reads != needs:
             yield job.at(name), f"`{name}` means nothing to a load of `{reads}`. Remove it."
+    if load.format:
+        for name in unused_settings(load.format.type):
+            if getattr(load.format, name) not in (None, ()):
+                message = f"`{name}` means nothing to {load.format.type} files. Remove it."
+                yield job.at("format", name), message

@@ -67,6 +67,10 @@ def read_control(project: Fields, problems: Findings) -> Connection | None:
         fields = merged(placed(DEFAULT_CONTROL, origin), fields)
     else:  # an environment's server, in place of a file whose type went without saying
         fields = fields.without(["path"])
+    for name in ("enabled", "timezone", "max_parallel"):
+        if fields.get(name) is not None:
+            message = f"`{name}` has no effect on the control database. Remove it."
+            problems.add(fields.at[name], message)
     control = _connection(fields, origin, problems)
     return control.spec if control else None
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable
 
 from loadbook.spec.connections import TARGET_TYPES, is_source
-from loadbook.spec.formats import FLAT_FORMAT_FIELDS
+from loadbook.spec.formats import FLAT_FORMAT_FIELDS, unused_settings
 from loadbook.spec.jobs import Load, as_masks
 from loadbook.spec.patterns import NEVER_MERGE, TAKE_CHANGES, WHOLE_READS
 from loadbook.spec.reading.connections import Connections
@@ -16,7 +16,7 @@ from loadbook.spec.reading.rows import EVERY_FIELD, LOAD_FIELDS, TASK_FIELDS, Ro
 from loadbook.spec.reading.tree import Fields, merged, placed
 from loadbook.spec.reading.written import TOP, Jobs, mapping
 from loadbook.spec.tasks import KINDS, Task
-from loadbook.spec.values import as_list
+from loadbook.spec.values import as_list, lower_case
 
 WINDOW_FIELDS = ("lookback", "start_at", "deletes_every")
 ROLES: dict[str, Callable[[str], bool]] = {
@@ -150,7 +150,7 @@ def _applicable(defaults: Fields, own: Fields) -> Fields:
         return own.get(name, defaults.get(name))
 
     pattern = str(given("pattern"))
-    unused = ["schema", "partition", "start_at"] if given("files") else ["format"]
+    unused = ["schema", "partition", "start_at", "lookback"] if given("files") else ["format"]
     if given("endpoint"):
         unused += ["schema", "partition"]
     if pattern in WHOLE_READS:
@@ -165,8 +165,22 @@ def _applicable(defaults: Fields, own: Fields) -> Fields:
         unused += WINDOW_FIELDS
     if pattern in NEVER_MERGE or not given("pattern"):
         unused += ["deletes", "deletes_every"]
+    if not scans_for_deletes(given("deletes"), given("deleted_flag")):
+        unused.append("deletes_every")
     unused += _FOR_TASKS
-    return defaults if defaults.keys().isdisjoint(unused) else defaults.without(unused)
+    if not defaults.keys().isdisjoint(unused):
+        defaults = defaults.without(unused)
+    shared, its = defaults.get("format"), own.get("format")
+    if isinstance(shared, Fields) and isinstance(its, Fields):
+        suited = shared.without(unused_settings(its.get("type")))
+        origin, defaults = defaults.at["format"], defaults.without(["format"])
+        defaults.put("format", suited, origin)
+    return defaults
+
+
+def scans_for_deletes(deletes: object, deleted_flag: object) -> bool:
+    """Of a load that reads by a watermark."""
+    return not deleted_flag and deletes is not None and lower_case(deletes) != "ignore"
 
 
 def _choices(role: str, fields: Fields, connections: Connections) -> list[str] | None:

@@ -19,7 +19,7 @@ from loadbook.model.target import Capabilities, Change, Opening, Scope
 from loadbook.spec.connections import DuckdbConnection
 from loadbook.targets import relational as sql
 from loadbook.targets.duckdb.file import CATALOG, VECTOR_ROWS, DuckdbFile
-from loadbook.targets.relational import Held, Stamp, TableName, literal, quote
+from loadbook.targets.relational import DatabaseTable, Held, Stamp, TableName, literal, quote
 
 Session = duckdb.DuckDBPyConnection
 
@@ -105,7 +105,7 @@ class DuckdbStaging:
         return [StagedFile(path, tuple(self.schema.names), count, size)] if writer else []
 
 
-class DuckdbTable:
+class DuckdbTable(DatabaseTable):
     stages_locally = StagedFile  # so that a failed load's files can be kept for the next
 
     def __init__(self, file: DuckdbFile, opening: Opening) -> None:

@@ -34,7 +34,7 @@ from loadbook.targets.postgres.staging import (
     drop_staged,
     whole_tables,
 )
-from loadbook.targets.relational import Held, Stamp, TableName, literal, quote
+from loadbook.targets.relational import DatabaseTable, Held, Stamp, TableName, literal, quote
 
 FROZEN_AFTER = "30s"  # of silence in mid-commit, after which the server lets the next worker in
 _ANALYZE_FROM_ROWS = 10_000
@@ -67,7 +67,7 @@ class PostgresTarget:
         self._server.close()
 
 
-class PostgresTable:
+class PostgresTable(DatabaseTable):
     def __init__(self, server: Server, opening: Opening) -> None:
         self._server = server
         self._opening = opening

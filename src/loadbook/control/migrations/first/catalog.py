@@ -24,8 +24,8 @@ def create_tables() -> None:
         text("published_by"),
         sa.Column("git_commit", sa.UnicodeText()),
         flag("catalog_versions", "restored"),
-        sa.Column("digest", sa.String(length=64), nullable=False),
-        sa.Column("seal", sa.String(length=64), nullable=False),
+        sa.Column("digest", sa.String(length=32), nullable=False),
+        sa.Column("seal", sa.String(length=32), nullable=False),
         sa.CheckConstraint("version >= 1", name="catalog_versions_version_from_one"),
         key("catalog_versions", "version"),
     )
