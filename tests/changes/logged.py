@@ -1,15 +1,14 @@
 """A database's ChangeLog, and copies of its tables kept in dictionaries by following it."""
 
 import json
-import tempfile
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from pathlib import Path
 
 import pyarrow as pa
 
 from loadbook.model.cancel import Cancel
 from loadbook.model.changes import Emptied
+from loadbook.model.nameless import NamelessFile
 from loadbook.model.source import Request
 from loadbook.shaping.convert import convert
 from loadbook.sources.changes import open_log
@@ -49,8 +48,8 @@ class Logged:
 
     def read(self, *copies, cancel=None):
         since = min((copy.position for copy in copies), key=lambda position: position.at)
-        folder = Path(tempfile.mkdtemp(dir=self.folder))
-        return self.log.read([copy.load for copy in copies], since, folder, cancel or Cancel())
+        file = self.harness.opened.enter_context(closing(NamelessFile(self.folder)))
+        return self.log.read([copy.load for copy in copies], since, file, cancel or Cancel())
 
 
 class Copy:

@@ -53,9 +53,6 @@ class Followed:
         for file in self.cli.path.glob(f"{CONTROL}*"):
             file.unlink()
 
-    def scratch(self):
-        return list((self.cli.path / ".loadbook/scratch").glob("loadbook_*"))
-
     def slots(self):
         ours = "SELECT slot_name, confirmed_flush_lsn - '0/0' FROM pg_replication_slots"
         return dict(self.database.query(f"{ours} WHERE database = current_database()"))

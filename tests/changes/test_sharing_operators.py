@@ -221,7 +221,11 @@ def test_a_rule_tells_once_of_each_gap_that_a_run_has_healed(tmp_path, mariadb, 
     crm.save()
     crm.run()
     ((found,),) = (message.findings for message in sent)
-    assert (found.job, "was reset" in found.why, "its history" in found.why) == ("b", True, True)
+    assert (found.job, "was reset" in found.reason, "its history" in found.reason) == (
+        "b",
+        True,
+        True,
+    )
     mariadb.execute("ALTER TABLE a ADD w int DEFAULT 1")
     crm.run()
     assert [(one.about["rule"], one.subject) for one in sent[1:]] == [

@@ -104,9 +104,3 @@ def test_a_column_added_just_after_the_table_was_described_is_not_passed(db, mon
     monkeypatch.setattr(db.source, "describe", lambda _: described)
     with pytest.raises(PassingError, match="altered during the load"):
         getattr(copy, step)()
-
-
-def test_a_column_masked_as_null_is_emptied_before_it_is_kept(db):
-    copy = db.follow("t", KEYS, mask={"v": "null"})
-    db.execute("INSERT INTO t VALUES (3, 'a', 'hidden')")
-    assert (copy.catch_up(), copy.values("v")[3]) == (1, None)

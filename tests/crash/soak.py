@@ -5,6 +5,7 @@
 Eight loads, which cover every pattern but cdc_merge, read PostgreSQL. Each project in turn has
 another target and control database. After every round each table, and the ledger's counts, must
 equal the model. tests/changes/proof.py does the like for change logs.
+Filling a disk needs root, to mount a small one; otherwise a limit on file size stands in.
 """
 
 import argparse

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 import pyarrow as pa
 import pytest
 
+from loadbook.compare.changes.effect import Effect
 from loadbook.errors import LoadbookError
 from loadbook.model.changes import Changes, Emptied, Gap
 from loadbook.model.source import Chunk
@@ -102,6 +103,21 @@ def test_a_history_orders_the_versions_of_one_load(each_engine):
         (2, 1, 1, 2, "b", None, True),
         (3, 2, 1, 0, "v", NOON, False),
     ]
+
+
+def test_one_copy_of_each_version_s_long_value_waits_in_scratch(rig, monkeypatch):
+    start(rig, **HISTORY)
+    tell(rig, put(1, 0, "a long value"))
+    copies, rows_to_add = [], Effect.rows_to_add
+
+    def counting(effect):
+        files = (file for file in effect.events.space.folder.rglob("*") if file.is_file())
+        copies.append(sum(file.read_bytes().count(b"a long value") for file in files))
+        return rows_to_add(effect)
+
+    monkeypatch.setattr(Effect, "rows_to_add", counting)
+    tell(rig, *(put(1, n, LEFT_OUT) for n in range(1, 6)))
+    assert copies == [5]
 
 
 def test_a_long_chain_of_keys_and_a_swap_through_a_third_keep_their_values(rig):

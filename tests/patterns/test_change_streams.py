@@ -177,5 +177,5 @@ def test_a_value_that_was_left_out_is_masked_once(rig, write, monkeypatch):
 
 def test_long_rows_are_completed_in_parts_and_compared_by_digest(rig, monkeypatch):
     monkeypatch.setattr("loadbook.compare.changes.unsent._PART_BYTES", 200)
-    monkeypatch.setattr("loadbook.compare.changes.outcome._LONG_ROW_BYTES", 0)
+    monkeypatch.setattr("loadbook.compare.changes.effect._LONG_ROW_BYTES", 0)
     follow(rig, "history", "long")

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Protocol
 
 import pyarrow as pa
@@ -11,6 +10,7 @@ import pyarrow as pa
 from loadbook.errors import LoadbookError
 from loadbook.model.attempt import Supervisor
 from loadbook.model.cancel import Cancel
+from loadbook.model.nameless import NamelessFile
 from loadbook.model.receipt import Position
 from loadbook.model.source import Chunk, Description, Reading, Request
 from loadbook.spec.jobs import Load
@@ -70,7 +70,7 @@ class Backlog:
 
 
 class Stretch(Protocol):
-    """A part of the log that was read once, and lies in a folder. Any thread may use it."""
+    """A part of the log that was read once, and lies in a file. Any thread may use it."""
 
     @property
     def end(self) -> Position: ...
@@ -98,7 +98,9 @@ class ChangeLog(Protocol):
     ) -> AbstractContextManager[Snapshot]:
         """First has the source log the table, where that cannot harm the application's writes."""
 
-    def read(self, loads: Sequence[Load], since: Position, folder: Path, cancel: Cancel) -> Stretch:
+    def read(
+        self, loads: Sequence[Load], since: Position, file: NamelessFile, cancel: Cancel
+    ) -> Stretch:
         """One pass in bounded memory, to where the log ends as it starts. It begins at `since`
         or, if that is gone, as early as it can. It acknowledges nothing."""
 

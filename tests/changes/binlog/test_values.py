@@ -8,6 +8,9 @@ import pyarrow as pa
 import pytest
 
 from loadbook.model.cancel import Cancel
+from loadbook.model.changes import Gap
+from loadbook.sources.changes.mysql.images import Images
+from tests.changes.binlog.checks import gap
 
 LABELS = [f"'m{n}'" for n in range(300)]
 BITS = {"tinyint": 8, "smallint": 16, "mediumint": 24, "int": 32, "bigint": 64}
@@ -180,3 +183,22 @@ def test_a_value_longer_than_a_packet(db):
     db.execute("INSERT INTO t VALUES (1, REPEAT('x', 17000000), 5), (2, 'y', 6)")
     assert copy.catch_up() == 2
     assert [(len(row["v"]), row["w"]) for row in copy.rows.values()] == [(17_000_000, 5), (1, 6)]
+
+
+def test_a_value_that_the_server_refuses_is_not_quoted(maria):
+    with pytest.raises(Gap, match=r"^the server refused a value \(error 1105\)$"):
+        maria.log._client.evaluate(
+            "EXTRACTVALUE('<a/>', CONVERT({} USING utf8))", [b"!x"], Cancel()
+        )
+
+
+@pytest.mark.parametrize("table", ["t", "parent"])
+def test_a_row_that_cannot_be_decoded_is_a_gap_that_quotes_nothing(maria, monkeypatch, table):
+    maria.execute(
+        "CREATE TABLE parent (id int PRIMARY KEY, v text); CREATE TABLE t (id int PRIMARY KEY,"
+        " v text, p int, FOREIGN KEY (p) REFERENCES parent (id) ON DELETE CASCADE)"
+    )
+    copy = maria.follow("t")
+    maria.execute(f"INSERT INTO {table} (id, v) VALUES (1, 'hidden')")
+    monkeypatch.setattr(Images, "add", lambda self, kind, micros, rows: int(rows))
+    gap(copy, r"^a row in the log could not be decoded \(ValueError\)$")

@@ -19,7 +19,7 @@ from loadbook.model.changes import Gap
 from loadbook.model.target import ORDER, Scope, ended_by
 
 # Spools the tombstones of at least these keys, or of all.
-Tombstones = Callable[[pa.Table | None], Sequence[Path]]
+FindTombstones = Callable[[pa.Table | None], Sequence[Path]]
 
 
 @dataclass
@@ -122,8 +122,10 @@ class Events:
             back = f"lead(NOT flagged, 1, false) {self.by_key}"
             self.keep(f"FROM events QUALIFY NOT (image AND {back})")
 
-    def drop_outdated(self, tombstones: Tombstones) -> None:
-        """Tombstones are committed before the rows, and outlive a rollback. So one bars nothing
+    def drop_outdated(self, tombstones: FindTombstones) -> None:
+        """Drop the changes that are older than their key's held row, or than its tombstone.
+
+        Tombstones are committed before the rows, and outlive a rollback. So one bars nothing
         from a read that also has the change that left it, or a later one."""
         space, keys = self.space, listed(self.keys)
         wanted = None
@@ -151,7 +153,7 @@ class Events:
         """)
 
     def spell_out_truncations(self) -> None:
-        """As the departure of each row that was there at the time."""
+        """Turn each truncation into the departure of each row that was there at the time."""
         if not self.series.truncations:
             return
         self.space.run(f"""
@@ -168,7 +170,9 @@ class Events:
         """)
 
     def check_moves(self, *, holds_deleted: bool) -> None:
-        """A deferred constraint lets two rows have one key until the transaction ends."""
+        """Raises Gap where a row moved to a key that was taken, and one of the two then left it.
+
+        A deferred constraint lets two rows have one key until the transaction ends."""
         keys, over = listed(self.keys), self.by_key
         at_once = "left_at IS NOT DISTINCT FROM committed"
         held_rival = f"live > 0 AND {at_once}" if holds_deleted else "live > 0"

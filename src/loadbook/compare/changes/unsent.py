@@ -5,6 +5,7 @@ They are taken from rows that have been shaped already, so no cast or mask is ap
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,6 +19,12 @@ from loadbook.model.rows import gathered
 
 _FEW_ROWS = 256  # at a time, while their size is not known
 _PART_BYTES = 16 << 20
+
+
+@dataclass(frozen=True)
+class _Spooled:
+    pile: Pile
+    files: list[Path]
 
 
 @dataclass(frozen=True)
@@ -58,7 +65,10 @@ def trace(events: Events) -> None:
 
 def fill(events: Events, needed: str) -> Filled:
     """Complete those rows of `incoming`. The values only ever stream through DuckDB, whose joins
-    would hold them all at once."""
+    would hold them all at once.
+
+    A history needs a value once for each version, which can be far more than the log held. So each
+    copy of the values is removed as soon as the next is made."""
     space, series = events.space, events.series
     space.run(f"""
         CREATE TABLE ranked AS SELECT id, row_number() OVER (ORDER BY id) - 1 AS rank
@@ -71,17 +81,18 @@ def fill(events: Events, needed: str) -> Filled:
         column = alias(space.schema, name)
         space.run(f"CREATE OR REPLACE TABLE links AS FROM links_{column} JOIN ranked USING (id)")
         values[column] = _spooled(space, f"values-{column}", _values(events, name))
-        missing += space.count("links") - values[column].rows
+        missing += space.count("links") - values[column].pile.rows
     columns = Pile.of(series.files, space.schema).schema.append(pa.field("rank", pa.int64()))
     partial = "SELECT i.*, r.rank FROM incoming i JOIN ranked r USING (id)"
     lacking = _spooled(space, "lacking", space.stream(partial, columns, _FEW_ROWS))
-    size = sum(pile.bytes for pile in (lacking, *values.values()))
+    size = sum(one.pile.bytes for one in (lacking, *values.values()))
     with spool(space.folder, "filled", 0) as filled:
         for batch in _completed(space, lacking, values, max(rows * _PART_BYTES // size, 1)):
             filled.put_back(batch)
     filled.path.with_suffix(".parquet").unlink(missing_ok=True)  # of a try in less memory
     space.view("sent", series.files, columns)
     space.view("filled", filled.files, columns)
+    filled.path.unlink()  # the view reads a copy
     space.db.unregister("incoming")
     space.run("CREATE VIEW incoming AS FROM sent ANTI JOIN ranked USING (id) UNION ALL FROM filled")
     return Filled(missing, size // rows)
@@ -103,26 +114,28 @@ def _values(events: Events, name: str) -> Iterator[pa.RecordBatch]:
         yield from space.stream(held, schema, _FEW_ROWS)
 
 
-def _spooled(space: Workspace, purpose: str, batches: Iterable[pa.RecordBatch]) -> Pile:
+def _spooled(space: Workspace, purpose: str, batches: Iterable[pa.RecordBatch]) -> _Spooled:
     with spool(space.folder, purpose, 0) as file:
         for part in gathered(batches, _PART_BYTES // 4):
             file.put_back(whole(part.to_batches(), part.schema))
-    return Pile.of(file.files, space.schema)
+    return _Spooled(Pile.of(file.files, space.schema), file.files)
 
 
 def _completed(
-    space: Workspace, lacking: Pile, values: Mapping[str, Pile], rows_in_a_part: int
+    space: Workspace, lacking: _Spooled, values: Mapping[str, _Spooled], rows_in_a_part: int
 ) -> Iterator[pa.RecordBatch]:
     with ExitStack() as stack:
 
-        def in_parts(pile: Pile) -> Shelves:
-            shelves = stack.enter_context(Shelves(space.folder, pile.schema))
-            for batch in pile.read(None):
+        def in_parts(spooled: _Spooled) -> Shelves:
+            shelves = stack.enter_context(Shelves(space.folder, spooled.pile.schema))
+            for batch in spooled.pile.read(None):
                 shelves.deal(batch, pc.divide(batch["rank"], rows_in_a_part))
+            for file in spooled.files:
+                file.unlink()
             return shelves
 
         parts = in_parts(lacking)
-        found = {column: in_parts(pile) for column, pile in values.items() if pile.rows}
+        found = {column: in_parts(one) for column, one in values.items() if one.files}
         for number in parts.numbers:
             rows = whole(list(parts.take(number)), parts.schema)
             for column, shelves in found.items():

@@ -1,7 +1,5 @@
 """One connection's log, as the loads of one call share it."""
 
-import errno
-import shutil
 import threading
 import time
 from bisect import bisect_left
@@ -14,15 +12,15 @@ from functools import partial
 
 from loadbook.control.positions import Place, Positions, Purpose, Sighting, followers
 from loadbook.engine.connections import Connections
-from loadbook.engine.following.folders import Folders
 from loadbook.engine.following.order import Order
 from loadbook.engine.following.receipts import read_receipts
-from loadbook.engine.following.turns import ASK_AGAIN_SECONDS, holding, turn
+from loadbook.engine.following.turns import ASK_AGAIN_SECONDS, turn
 from loadbook.engine.supervisor import Patience, fit
 from loadbook.errors import Interrupted, LoadbookError
 from loadbook.model.attempt import Supervisor
-from loadbook.model.cancel import Cancel
+from loadbook.model.cancel import Cancel, holding
 from loadbook.model.changes import ChangeLog, Changes, Emptied, Gap, Snapshot, Stretch, Tail
+from loadbook.model.nameless import NamelessFile
 from loadbook.model.receipt import Position
 from loadbook.model.source import Description, Request
 from loadbook.spec.jobs import Load
@@ -49,22 +47,21 @@ class Follower:
         self,
         connections: Connections,
         positions: Positions,
-        folders: Folders,
         to_run: Collection[str],
         patiently: Patience,
     ) -> None:
         self._connections = connections
         self._positions = positions
-        self._folders = folders
         self._to_run = to_run
         self._patiently = patiently
         self._loads = followers(connections.specs)[positions.connection]
         self._order = Order(connections.specs, positions.connection)
         self._lock = threading.Lock()  # held for the whole of a pass
         self._passes: list[_Pass] = []
-        self._asked: set[str] = set()
+        self._files: list[NamelessFile] = []  # of those passes
+        self._asked: set[str] = set()  # these have had a pass, so to ask again is a retry
         self._served: set[str] = set()  # these need no further pass, unless they ask for one
-        self._as_of: dict[str, datetime] = {}
+        self._as_of: dict[str, datetime] = {}  # by load, when its snapshot or pass began
 
     @property
     def _log(self) -> ChangeLog:
@@ -133,18 +130,22 @@ class Follower:
         # A call that is reading the log settles when it ends, and for this one too.
         with turn(positions, "acknowledge", self._patiently, cancel, _is_brief) as ours:
             if ours:
-                self._acknowledge(may=not unknown)
+                self._acknowledge(all_known=not unknown)
         for job, cause in unknown.items():
             raise LoadbookError(
                 f"The target of {job} must be read to learn where it stands. {cause}"
             )
 
-    def _acknowledge(self, *, may: bool) -> None:
+    def close(self) -> None:
+        for file in self._files:
+            file.close()
+
+    def _acknowledge(self, *, all_known: bool) -> None:
         positions, log = self._positions, self._log
         try:
             now = log.backlog(None)
             needed = positions.needed(now.end.log, self._connections.specs)
-            if needed is not None and may and not now.lost:
+            if needed is not None and all_known and not now.lost:
                 needed = self._reachable(needed)
                 log.acknowledge(needed[0] if needed else now.end)
             now = log.backlog(needed[0] if needed else None)
@@ -154,7 +155,8 @@ class Follower:
         positions.saw(Sighting(now.end, now.held_bytes, now.lost))
 
     def _reachable(self, needed: list[Position]) -> list[Position]:
-        """Or a paused load from before a slot was made again would hold the new one for nothing."""
+        """Leave out the positions that the log has lost. A paused load from before a slot was
+        made again would otherwise hold the new one for nothing."""
         if not needed or not (why := self._log.backlog(needed[0]).lost):
             return needed
         first = bisect_left(needed, True, lo=1, key=lambda at: not self._log.backlog(at).lost)
@@ -209,24 +211,18 @@ class Follower:
     ) -> Stretch | LoadbookError:
         """A failure that would be any load's is shared too, or each would make its own pass."""
         try:
-            folder = self._folders.new()
+            file = NamelessFile(self._connections.scratch)
             try:
-                return self._log.read(loads, since, folder, cancel)
+                stretch = self._log.read(loads, since, file, cancel)
             except BaseException:
-                shutil.rmtree(folder, ignore_errors=True)
+                file.close()
                 raise
         except (Gap, Interrupted):
             raise
         except LoadbookError as error:
             return error
-        except OSError as error:
-            scratch = self._connections.scratch
-            if error.errno != errno.ENOSPC and str(scratch) not in str(error):
-                raise
-            return LoadbookError(
-                f"Cannot keep the change log's rows in {scratch}: {error.strerror}. Free some "
-                "space on that disk, or let this user write there."
-            )
+        self._files.append(file)
+        return stretch
 
     def _recover(self, loads: Sequence[Load], cancel: Cancel) -> dict[str, str]:
         """A load with no position here may be new, or the control database may be. Its receipt

@@ -11,7 +11,6 @@ from loadbook.control.positions import Place, Positions
 from loadbook.control.runs import Run
 from loadbook.engine.connections import Connections
 from loadbook.engine.context import CallContext
-from loadbook.engine.following.folders import Folders
 from loadbook.engine.supervisor import Patience, fit
 from loadbook.errors import LoadbookError
 from loadbook.importing import IMPORTING
@@ -31,7 +30,6 @@ class Hub:
         self._call = call
         self._connections = connections
         self._patiently = patiently
-        self._folders = Folders(context.control.database, call, connections.scratch)
         self._lock = threading.Lock()
         self._followers: dict[str, Follower] = {}
         self._to_run: set[str] = set()
@@ -54,7 +52,6 @@ class Hub:
                 self._followers[load.source] = Follower(
                     self._connections,
                     self._positions(load.source),
-                    self._folders,
                     self._to_run,
                     self._patiently,
                 )
@@ -68,7 +65,8 @@ class Hub:
             if failure is None:
                 self._settle()
         finally:
-            self._folders.remove()
+            for follower in self._followers.values():
+                follower.close()
 
     def _settle(self) -> None:
         """Once the call's jobs have ended. What fails here is only left to the next call."""

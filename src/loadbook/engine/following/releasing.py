@@ -7,7 +7,6 @@ from loadbook.control.backlogs import unfollowed
 from loadbook.control.positions import Positions, Purpose, followers, logs
 from loadbook.engine.context import CallContext, Teller
 from loadbook.engine.dispatch import patience
-from loadbook.engine.following.folders import Folders
 from loadbook.engine.following.looking import opened_log, with_connection
 from loadbook.engine.following.turns import turn
 from loadbook.engine.operations import outside_a_run
@@ -53,7 +52,6 @@ def release(here: Workspace, name: str, *, tables: bool, trigger: str, tell: Tel
                     chosen = unfollowed(logs(db, scope)[name], loads) if tables else None
                 done = log.release(chosen) if chosen is None or chosen else []
                 positions.released(chosen)
-            Folders(control.database, call, here.folder / ".loadbook" / "scratch").remove()
     return Released(name, tuple(done))
 
 

@@ -1,6 +1,5 @@
-"""A slot admits one reader, so threads and processes take turns at a connection's log."""
+"""A slot admits one reader, so processes take turns at a connection's log."""
 
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -13,16 +12,6 @@ ASK_AGAIN_SECONDS = 0.2
 
 
 @contextmanager
-def holding(lock: threading.Lock, cancel: Cancel) -> Iterator[None]:
-    while not lock.acquire(timeout=ASK_AGAIN_SECONDS):
-        cancel.check()
-    try:
-        yield
-    finally:
-        lock.release()
-
-
-@contextmanager
 def turn(
     positions: Positions,
     purpose: Purpose,
@@ -30,7 +19,7 @@ def turn(
     cancel: Cancel,
     waits_for: Callable[[str, Purpose], bool],
 ) -> Iterator[bool]:
-    """Among processes. False if `waits_for`, told who is in the way and why, would not wait."""
+    """False if `waits_for`, told who is in the way and why, would not wait."""
     while rival := patiently(partial(positions.take_turn, purpose)):
         if not waits_for(*rival):
             yield False

@@ -1,4 +1,4 @@
-"""A followed table's columns: which are needed, and which changes to them no log carries."""
+"""Notice the changes to a followed table's columns that no log carries."""
 
 import zlib
 from collections.abc import Container, Iterable, Mapping
@@ -6,15 +6,6 @@ from collections.abc import Container, Iterable, Mapping
 from loadbook.errors import PassingError
 from loadbook.model.changes import Gap
 from loadbook.model.source import Description
-from loadbook.spec.jobs import Load
-
-
-def needs_value(load: Load, name: str) -> bool:
-    """If not, the load does the same with a null in its place."""
-    if name in (*load.keys, *load.watermark, *load.only, *load.expect.not_null, load.deleted_flag):
-        return True
-    is_loaded = name not in load.drop and (not load.columns or name in load.columns)
-    return is_loaded and load.mask.get(name) != "null"
 
 
 def check_described(table: Description, now: Iterable[str]) -> None:

@@ -25,7 +25,7 @@ from loadbook.model.writes import History, Upsert
 class Applying(Loading):
     series: Series = field(default_factory=Series)
     _deletes: int = 0
-    _buried: Sequence[Path] = ()  # the tombstones that these changes leave
+    _new_tombstones: Sequence[Path] = ()
 
     def _summed_up(self, spooler: Spooler, mark: Mark | None = None) -> Read:
         seen, self._deletes = spooler.seen, spooler.deletes
@@ -57,21 +57,21 @@ class Applying(Loading):
         if plain and (write == Upsert("hard") or (write == Upsert("ignore") and not read.flagged)):
             return writer.change(None, None)[:2]  # each key's last row is all that matters
         with IMPORTING:
+            from loadbook.compare.changes.effect import Effect
             from loadbook.compare.changes.events import Events
-            from loadbook.compare.changes.outcome import Outcome
             from loadbook.compare.workspace import Workspace, in_workspace
 
         def work(space: Workspace) -> tuple[Difference, list[Any], int]:
             events = Events(space, writer.matching(None), series, writer.scan)
-            outcome = Outcome(events, write)
-            found = outcome.difference(self._tombstones)
+            effect = Effect(events, write)
+            found = effect.difference(self._tombstones)
             if series.ordered_by_value:
                 with spool(opening.scratch, "new-tombstones", 0) as buried:
                     for batch in events.tombstones():
                         buried.put_back(batch)
-                self._buried = buried.files
-            staged = self.table.staging(schema).write(outcome.rows_to_add()) if found.added else []
-            return found, staged, outcome.unfilled
+                self._new_tombstones = buried.files
+            staged = self.table.staging(schema).write(effect.rows_to_add()) if found.added else []
+            return found, staged, effect.unfilled
 
         files = series.files or [series.no_rows(schema, opening.scratch)]
         found, staged, unfilled = in_workspace(schema, files, opening.scratch, opening.cancel, work)

@@ -71,7 +71,7 @@ class Spooler:
     rejects: SpoolFile
     seen: Seen = field(default_factory=Seen)
     deletes: int = 0  # of the changes read
-    _next_id: int = 1
+    _next_id: int = 1  # odd, to leave the id below for the departure from an old key
 
     def empty(self, order: str | None = None) -> None:
         self.series.truncations.append((self._next_id, order))
@@ -142,6 +142,7 @@ class Spooler:
             self.stale.add(shaped.rejected_keys)
 
     def _unsent(self, masks: Mapping[str, pa.Array]) -> pa.Array | None:
+        """For each row, the note of which values it lacks."""
         layout = self.shaper.layout
         rules = [rule for rule in layout.rules if rule.source in masks and rule.mask != "null"]
         if not rules:
@@ -166,7 +167,7 @@ class Spooler:
             return None, keys
         former = self.shaper.as_stored(changes.former.select(self.shaper.load.keys))
         differs = reduce(pc.or_, map(distinct, former.columns, keys.columns))
-        moved = pc.and_(_whole(former), differs)
+        moved = pc.and_(_without_nulls(former), differs)
         if changes.deleted is not None:
             moved = pc.and_not(moved, changes.deleted)
         if not moved.true_count:
@@ -179,7 +180,8 @@ class Spooler:
     def _depart(
         self, keys: pa.RecordBatch, notes: Mapping[str, pa.Array | None], which: pa.Array
     ) -> None:
-        which = pc.and_(which, _whole(keys))
+        """Spool that the chosen keys have lost their rows."""
+        which = pc.and_(which, _without_nulls(keys))
         rows = fitted(keys.filter(which), self.shaper.layout.schema)
         self._put(rows, _chosen(notes, which) | {"flagged": pa.repeat(True, rows.num_rows)})
 
@@ -216,7 +218,7 @@ def spooling(
     spooler.seen.rejects = rejects.files
 
 
-def _whole(keys: pa.RecordBatch) -> pa.Array:
+def _without_nulls(keys: pa.RecordBatch) -> pa.Array:
     return reduce(pc.and_, [column.is_valid() for column in keys.columns])
 
 

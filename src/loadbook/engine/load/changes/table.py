@@ -106,7 +106,7 @@ class TableOfChanges(Applying):
         return [mark] if mark else []
 
     @cached_property
-    def _graveyard(self) -> Tombstones:
+    def _tombstone_table(self) -> Tombstones:
         name, attempt = self.course.load.tombstones_land_in, self.attempt
         opening = replace(self.opening, table=name, partitions=())
         table = self._stack.enter_context(self.ports.target.open(opening))
@@ -115,16 +115,16 @@ class TableOfChanges(Applying):
         return Tombstones(table, self._remembered["series"], opening.scratch)
 
     def _tombstones(self, keys: pa.Table | None) -> Sequence[Path]:
-        return self._graveyard.of(keys)
+        return self._tombstone_table.of(keys)
 
     @contextmanager
     def _keeping_rejects(self, read: Read, receipt: Receipt) -> Iterator[None]:
-        if self._buried:
-            self._graveyard.add(self._buried, self._blank_receipt(), self._recheck)
+        if self._new_tombstones:
+            self._tombstone_table.add(self._new_tombstones, self._blank_receipt(), self._recheck)
         with super()._keeping_rejects(read, receipt):
             yield
-        if self._buried:
-            keep_up(self._graveyard.table, self.ports, self.supervisor)
+        if self._new_tombstones:
+            keep_up(self._tombstone_table.table, self.ports, self.supervisor)
 
     def _receipt(self, read: Read, counts: Counts, live_rows: int, repeats: bool) -> Receipt:
         facts = self._remembered | {"order": list(self._changes.order)}

@@ -12,7 +12,7 @@ class Earlier:
     """Reads back a file at a time, and none twice."""
 
     def __init__(
-        self, dump: Dump, files: Mapping[str, int], start: Place, sorter: Callable[[str], Sorter]
+        self, dump: Dump, files: Mapping[str, int], start: Place, sorter: Callable[[], Sorter]
     ) -> None:
         self._dump, self._sorter = dump, sorter
         ends = (Place(file, size) for file, size in files.items())
@@ -22,7 +22,7 @@ class Earlier:
     def prepared(self, xid: Xid) -> Prepared | None:
         while xid not in self._found and self._unread:
             end = self._unread.pop()
-            sorter = self._sorter(end.file)
+            sorter = self._sorter()
             with closing(self._dump.events(Place(end.file, FIRST_OFFSET), end)) as events:
                 sorter.sort(events)
             self._found = sorter.prepared | self._found

@@ -6,17 +6,9 @@ from dataclasses import dataclass
 from loadbook.model.changes import Gap
 from loadbook.sources.changes.mysql.events import packed_number
 
-FLOAT, DOUBLE, DATE, YEAR, VARCHAR, BIT, TIMESTAMP, DATETIME, TIME = (
-    4,
-    5,
-    10,
-    13,
-    15,
-    16,
-    17,
-    18,
-    19,
-)
+# The server's numbers for its column types.
+FLOAT, DOUBLE, DATE, YEAR, VARCHAR, BIT = 4, 5, 10, 13, 15, 16
+TIMESTAMP, DATETIME, TIME = 17, 18, 19
 PACKED_BLOB, PACKED_VARCHAR, VECTOR, JSON, DECIMAL, ENUM, SET = 140, 141, 242, 245, 246, 247, 248
 BLOB, CHAR, GEOMETRY = 252, 254, 255
 INTEGERS = {1: 1, 2: 2, 9: 3, 3: 4, 8: 8}  # and their sizes

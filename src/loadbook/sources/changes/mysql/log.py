@@ -1,10 +1,9 @@
 """The change log of MySQL and MariaDB: their binary log, in row format."""
 
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
-from pathlib import Path
 
 import pymysql
 
@@ -12,9 +11,10 @@ from loadbook.errors import LoadbookError
 from loadbook.model.access import Access
 from loadbook.model.cancel import Cancel
 from loadbook.model.changes import Backlog, Finding, Snapshot
+from loadbook.model.nameless import NamelessFile
 from loadbook.model.receipt import Position
 from loadbook.model.source import Description, Request
-from loadbook.sources.changes.columns import check_described, needs_value
+from loadbook.sources.changes.columns import check_described
 from loadbook.sources.changes.mysql import joining
 from loadbook.sources.changes.mysql.client import Client, why_lost
 from loadbook.sources.changes.mysql.earlier import Earlier
@@ -100,7 +100,7 @@ class MysqlLog:
             yield Snapshot(reading, place.position(server.log, facts_of(table)))
 
     def read(
-        self, loads: Sequence[Load], since: Position, folder: Path, cancel: Cancel
+        self, loads: Sequence[Load], since: Position, file: NamelessFile, cancel: Cancel
     ) -> BinlogStretch:
         with self._client.session(cancel) as session:
             server = self._ready(session)
@@ -116,11 +116,8 @@ class MysqlLog:
             start = None if why_lost(since, server, files, dump) else place_of(since, server.log)
             start = start or Place(next(iter(files)), FIRST_OFFSET)
             layouts: dict[bytes, int] = {}
-            readers = [(names[load.source_schema, load.reads], load) for load in loads]
-            needed = _needed(server, readers, cascades)
-            sorter_in = partial(Sorter, undoes, fold=server.fold, needed=needed, layouts=layouts)
-            earlier = Earlier(dump, files, start, lambda file: sorter_in(folder / file))
-            sorter = sorter_in(folder / "binlog", look_back=earlier.prepared)
+            new_sorter = partial(Sorter, undoes, file, server.fold, layouts=layouts)
+            sorter = new_sorter(look_back=Earlier(dump, files, start, new_sorter).prepared)
             with closing(dump.events(start, head.end)) as events:
                 sorter.sort(events)
             end = dump.stamped(head.end)
@@ -135,7 +132,7 @@ class MysqlLog:
             min(start.at, since.at),
             {typed: followed(name) for typed, name in names.items()},
             list(layouts),
-            {file: begun for file, begun in dump.begun.items() if file in files},
+            {name: begun for name, begun in dump.begun.items() if name in files},
             self._client,
         )
 
@@ -247,25 +244,6 @@ class MysqlLog:
 
 def _cascades(server: Server, definitions: Definitions, name: Name) -> list[Cascade]:
     return [] if server.logs_cascades else definitions.cascades(name)
-
-
-def _needed(
-    server: Server, readers: Sequence[tuple[Name, Load]], cascades: Mapping[Name, list[Cascade]]
-) -> Callable[[Name, str], bool]:
-    """Whether a load needs a column's values, or they tell of a cascade."""
-    loads: dict[Name, list[Load]] = {}
-    for name, load in readers:
-        loads.setdefault(server.folded(name), []).append(load)
-    referred = {
-        (server.folded(cascade.parent), column)
-        for found in cascades.values()
-        for cascade in found
-        for column in cascade.columns
-    }
-    return lambda name, column: (
-        (name, column.casefold()) in referred
-        or any(needs_value(load, column) for load in loads.get(name, ()))
-    )
 
 
 def _refusal(is_view: bool, name: Name, definition: Definition, head: Head | None) -> str | None:

@@ -14,7 +14,7 @@ _TEXT = re.compile(r"(.+\.\d+):(\d+)@(\d+)")
 class Place:
     file: str
     offset: int
-    begun: int = 0  # when the file was, in Unix seconds: a log that is reset uses its names again
+    begun: int = 0  # the file's start, in Unix seconds: a log that is reset uses its names again
 
     @property
     def at(self) -> int:

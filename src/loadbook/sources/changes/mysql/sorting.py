@@ -4,12 +4,9 @@ import re
 import struct
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
-from itertools import count
-from pathlib import Path
 
+from loadbook.model.nameless import NamelessFile
 from loadbook.sources.changes.mysql import events as ev
-from loadbook.sources.changes.mysql.blanking import Blank, blanker
 from loadbook.sources.changes.mysql.spool import DELETE, EMPTIED, INSERT, PARTIAL, UPDATE, Spool
 from loadbook.sources.changes.mysql.statements import Name, effect_of, tokens
 
@@ -35,7 +32,7 @@ _STATEMENT = (
 _QUERY_HEAD = struct.Struct("<8xB2xH")
 
 Xid = tuple[int, bytes, bytes]
-_Mapped = tuple[Spool, int, Blank | None]  # and the number of its layout
+_Mapped = tuple[Spool, int]  # and the number of its layout
 
 
 @dataclass
@@ -50,19 +47,16 @@ class Sorter:
     def __init__(
         self,
         tables: Mapping[Name, bool],  # and whether each can roll back
-        folder: Path,
+        file: NamelessFile,
         fold: Callable[[str], str],
-        needed: Callable[[Name, str], bool],  # whether a column's values are
         look_back: Callable[[Xid], Prepared | None] = lambda _: None,
         layouts: dict[bytes, int] | None = None,
     ) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        self._paths = (folder / f"{number}.events" for number in count())
-        self._fold, self._needed, self._look_back = fold, needed, look_back
-        self.spools = {name: Spool(next(self._paths)) for name in tables}
+        self._file, self._fold, self._look_back = file, fold, look_back
+        self.spools = {name: Spool(file) for name in tables}
         self.layouts = {} if layouts is None else layouts  # each table map that differs, numbered
         self.prepared: dict[Xid, Prepared] = {}
-        self._lasting = {self.spools[name] for name, undoes in tables.items() if not undoes}
+        self._no_rollback = {self.spools[name] for name, undoes in tables.items() if not undoes}
         self._maps: dict[bytes, _Mapped | None] = {}
         self._open: dict[Spool, int] = {}  # each one's size before this transaction
         self._savepoints: dict[str, dict[Spool, int]] = {}
@@ -88,7 +82,9 @@ class Sorter:
             elif kind in ev.BEGINNINGS:
                 if self._open:  # the server crashed while it wrote the last transaction
                     self._undo({}, at)
+                    self._savepoints.clear()
                 self._doubt = None
+                # MySQL gives the microsecond of the commit, in 55 bits.
                 exact = kind in ev.MYSQL_GTIDS and int.from_bytes(body[42:49], "little") % (1 << 55)
                 self._micros = exact or seconds * 1_000_000
             elif kind in (ev.QUERY, ev.COMPRESSED_QUERY):
@@ -122,14 +118,11 @@ class Sorter:
         name, layout = (self._fold(database), self._fold(table)), body[end + 1 :]
         found = None
         if spool := self.spools.get(name):
-            number = self.layouts.setdefault(layout, len(self.layouts))
-            found = spool, number, blanker(layout, partial(self._needed, name))
+            found = spool, self.layouts.setdefault(layout, len(self.layouts))
         self._maps[body] = found
         return found
 
-    def _rows(
-        self, event: int, at: int, body: bytes, spool: Spool, layout: int, blank: Blank | None
-    ) -> None:
+    def _rows(self, event: int, at: int, body: bytes, spool: Spool, layout: int) -> None:
         kind, extra, packed = _ROWS[event]
         start = 8 + (body[8] | body[9] << 8 if extra else 0)
         width, start = ev.packed_number(body, start)
@@ -138,7 +131,7 @@ class Sorter:
             rows = body[start:end] + ev.inflated(body[end:])
         else:
             rows = body[start:]
-        self._add(spool, kind, at, layout, blank(kind, rows) if blank else rows)
+        self._add(spool, kind, at, layout, rows)
 
     def _add(self, spool: Spool, kind: int, at: int, layout: int, rows: bytes) -> None:
         if spool not in self._open:
@@ -162,9 +155,10 @@ class Sorter:
         self._by_id.clear()
 
     def _undo(self, sizes: Mapping[Spool, int], at: int) -> None:
+        """Roll back to a savepoint's sizes or, with none, the whole transaction."""
         for spool, first in self._open.items():
             size = sizes.get(spool, first)
-            if spool in self._lasting and size < spool.size:
+            if spool in self._no_rollback and size < spool.size:
                 spool.broken = max(spool.broken, (at, "a rollback left some of its rows changed"))
             spool.cut(size)
         if not sizes:
@@ -175,10 +169,9 @@ class Sorter:
         if not one_phase:
             xid = (format_id, body[13 : 13 + first], body[13 + first : 13 + first + second])
             prepared = self.prepared[xid] = Prepared(doubt=self._doubt)
-            self._flush()
             for name, spool in self.spools.items():
-                if spool in self._open and spool not in self._lasting:
-                    aside = prepared.spools[name] = Spool(next(self._paths))
+                if spool in self._open and spool not in self._no_rollback:
+                    aside = prepared.spools[name] = Spool(self._file)
                     for record in spool.records(self._open[spool]):
                         aside.add(*record)
                         aside.flush()

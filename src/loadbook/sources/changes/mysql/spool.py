@@ -1,8 +1,10 @@
-"""Keep one table's events in a file, as they came, until its load asks for them."""
+"""Keep one table's events on disk, as they came, until its load asks for them."""
 
 import struct
+from bisect import bisect_right
 from collections.abc import Iterator
-from pathlib import Path
+
+from loadbook.model.nameless import NamelessFile, Span
 
 INSERT, UPDATE, DELETE, EMPTIED, PARTIAL = range(5)  # the last holds edits of a JSON value
 
@@ -12,10 +14,11 @@ _HEAD = struct.Struct("<BQqIQ")
 
 
 class Spool:
-    """The file is open only while it is written or read: there may be thousands of tables."""
+    """All the tables of a pass share one file, since there may be thousands."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, file: NamelessFile) -> None:
+        self._file = file
+        self._pieces: list[tuple[int, Span]] = []  # and how many of our bytes come before each
         self._held = bytearray()
         self._written = 0
         self.latest = 0  # no record lies further on
@@ -32,22 +35,30 @@ class Spool:
 
     def flush(self) -> None:
         if self._held:
-            with self._path.open("ab" if self._written else "wb") as file:
-                self._written += file.write(self._held)
+            self._pieces.append((self._written, self._file.append(self._held)))
+            self._written += len(self._held)
             self._held = bytearray()
 
     def cut(self, size: int) -> None:
-        if size < self._written:
-            with self._path.open("r+b") as file:
-                self._written = file.truncate(size)
+        """Forget what was added since it had this size."""
+        while self._written > size:
+            self._written, span = self._pieces.pop()
+            if self._written < size:
+                self._pieces.append((self._written, span._replace(size=size - self._written)))
+                self._written = size
         del self._held[size - self._written :]
 
     def records(self, start: int = 0) -> Iterator[Record]:
-        """Those that were flushed, from this byte on."""
-        if start >= self._written:
-            return
-        with self._path.open("rb", buffering=1 << 18) as file:
-            file.seek(start)
-            while head := file.read(_HEAD.size):
-                kind, at, micros, layout, size = _HEAD.unpack(head)
-                yield kind, at, micros, layout, file.read(size)
+        """Those that were added since it had this size."""
+        if start < self._written:
+            first = bisect_right(self._pieces, start, key=lambda piece: piece[0]) - 1
+            for before, span in self._pieces[first:]:
+                yield from _records(self._file.read(span), max(start - before, 0))
+        yield from _records(bytes(self._held[max(start - self._written, 0) :]), 0)
+
+
+def _records(data: bytes, start: int) -> Iterator[Record]:
+    while start < len(data):
+        kind, at, micros, layout, size = _HEAD.unpack_from(data, start)
+        start += _HEAD.size + size
+        yield kind, at, micros, layout, data[start - size : start]

@@ -3,6 +3,7 @@
 import struct
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -34,6 +35,15 @@ class Followed:
 def facts_of(table: Description) -> dict[str, dict[str, int]]:
     """By these, a change of columns is seen even if it was kept out of the log."""
     return {"columns": digests({c.name: c.source_type for c in table.columns})}
+
+
+@contextmanager
+def _undecodable_as_gap() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, LookupError, struct.error, zlib.error) as error:
+        # The error's own words may hold a value.
+        raise Gap(f"a row in the log could not be decoded ({type(error).__name__})") from None
 
 
 def _sets_off(cascade: Cascade, images: Images) -> bool:
@@ -77,7 +87,8 @@ class BinlogStretch:
             plain = {name for name, column in stored.items() if column.defaults_to_null}
             check_columns((after.facts or facts)["columns"], facts["columns"], plain)
         for cascade, spool in followed.parents:
-            self._check_cascade(cascade, spool, after.at, cancel)
+            with _undecodable_as_gap():
+                self._check_cascade(cascade, spool, after.at, cancel)
         position = replace(self.end if self.end.at > after.at else after, facts=facts)
         if quiet:
             return Tail(iter(()), position, quiet=True)
@@ -122,9 +133,6 @@ class BinlogStretch:
     def _changes(
         self, decoder: Decoder, spool: Spool, after: int, cancel: Cancel
     ) -> Iterator[Changes | Emptied]:
-        try:
+        with _undecodable_as_gap():
             for batch in self._batches(spool, after, cancel):
                 yield decoder.changes(batch) if isinstance(batch, Images) else batch
-        except (ValueError, LookupError, struct.error, zlib.error) as error:
-            # The error's own words may hold a value.
-            raise Gap(f"a row in the log could not be decoded ({type(error).__name__})") from None

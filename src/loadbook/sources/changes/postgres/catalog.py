@@ -4,8 +4,8 @@ import json
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from loadbook.sources.sql.postgres_catalog import text
 from loadbook.sources.sql.postgres_session import PostgresSession
+from loadbook.sources.sql.values import quoted_text
 
 TableName = tuple[str, str]
 
@@ -174,8 +174,8 @@ def tables(
         parts=_PARTS,
         columns=_COLUMNS,
         indexes=_INDEXES,
-        names=", ".join(f"({text(schema)}, {text(name)})" for schema, name in names),
-        publication=text(publication),
+        names=", ".join(f"({quoted_text(schema)}, {quoted_text(name)})" for schema, name in names),
+        publication=quoted_text(publication),
     )
     return {(schema, name): _table(facts) for schema, name, facts in session.rows(query)}
 

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from loadbook.model.changes import Changes, Emptied, Gap
 from loadbook.model.receipt import Position
+from loadbook.model.rows import INSTANT
 from loadbook.model.source import Chunk, Description, Request
 from loadbook.sources.changes.postgres import messages as wire
 from loadbook.sources.changes.postgres.catalog import Table
@@ -15,7 +16,6 @@ from loadbook.sources.changes.postgres.facts import was_seen
 from loadbook.sources.changes.postgres.generated import Formula
 from loadbook.sources.changes.postgres.messages import Messages, Relation, Tuples, equals
 from loadbook.sources.changes.postgres.values import typed
-from loadbook.sources.sql.types import INSTANT
 
 _NOT_ROWS = pa.array([wire.RELATION, wire.TRUNCATE], pa.uint8())
 _NO_BYTES = pa.scalar(None, pa.binary())

@@ -15,6 +15,8 @@ _XIDS = 1 << 32
 
 
 def facts_of(state: State, table: Table, seen: Facts | None) -> Facts:
+    """Receipts store these. `seen` names the transactions that the snapshot already holds, until
+    the position has passed them all."""
     return {
         "table": table.oid,
         "published": _membership(state, table),

@@ -53,7 +53,9 @@ class Joining:
         return state, table
 
     def open_slot(self, *, skip_held: bool) -> tuple[State, Table]:
-        """The publication comes first: a slot cannot be read from before its publication."""
+        """The publication comes first: a slot cannot be read from before its publication.
+
+        `skip_held` moves the slot past all that it holds, which the server could not decode."""
         server, session, cancel = self._server, self._session, self._cancel
         for _ in tries(slot.BUSY_SECONDS, cancel):
             state, table = self._checked()

@@ -1,16 +1,15 @@
 """PostgreSQL's ChangeLog: one slot and one publication for all of a connection's loads."""
 
 import threading
-import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import cast
 
 from loadbook.errors import LoadbookError
 from loadbook.model.access import Access
-from loadbook.model.cancel import Cancel
+from loadbook.model.cancel import Cancel, holding
 from loadbook.model.changes import Backlog, Finding, Snapshot
+from loadbook.model.nameless import NamelessFile
 from loadbook.model.receipt import Position
 from loadbook.model.source import Description, Request
 from loadbook.sources.changes.columns import check_described
@@ -67,7 +66,7 @@ class PostgresLog:
         server, name = self._server, (table.schema or "", table.table)
         with server.session(_FOLLOW, cancel) as session:
             joining = Joining(server, session, name, load.keys, cancel)
-            with self._turn(cancel):
+            with holding(self._lock, cancel):
                 found = joining.open_slot(skip_held=self._unreadable)
                 self._unreadable = False
             published = joining.publish(*found)
@@ -81,7 +80,7 @@ class PostgresLog:
             yield Snapshot(reading, positions[0])
 
     def read(
-        self, loads: Sequence[Load], since: Position, folder: Path, cancel: Cancel
+        self, loads: Sequence[Load], since: Position, file: NamelessFile, cancel: Cancel
     ) -> PostgresStretch:
         server, asked = self._server, {(load.source_schema, load.reads) for load in loads}
         with server.session(_FOLLOW, cancel) as session:
@@ -89,16 +88,15 @@ class PostgresLog:
             if faults := list(checks.server_faults(state, server.name)):
                 raise LoadbookError(" ".join(faults))
             begin = since.at if since.log == state.log and since.at <= state.flushed else 0
-            folder.mkdir(parents=True, exist_ok=True)
-            path, visible = folder / f"{uuid.uuid4().hex}.log", server.visible(session)
+            visible = server.visible(session)
             tables = self._tables(session, asked)
-            spool = Spool(path, families := _families(tables), begin, state.flushed, visible)
+            spool = Spool(file, families := _families(tables), begin, state.flushed, visible)
             lost = state.lost or self._fill(session, state, spool, cancel)
             if spool.unseen and not lost:  # they may have made a partition or a column
                 outlast_alterations(session, spool.unseen, cancel)
                 tables = self._tables(session, asked)
                 if _families(tables) != families:
-                    spool = Spool(path, _families(tables), begin, state.flushed, visible)
+                    spool = Spool(file, _families(tables), begin, state.flushed, visible)
                     lost = self._fill(session, state, spool, cancel)
             later = server.state(session)  # the slot may have been moved while it was waited for
         lost, start = lost or later.lost, later.confirmed or 0
@@ -164,15 +162,6 @@ class PostgresLog:
             self._unreadable = True
             return str(why)
         return None
-
-    @contextmanager
-    def _turn(self, cancel: Cancel) -> Iterator[None]:
-        while not self._lock.acquire(timeout=0.1):
-            cancel.check()
-        try:
-            yield
-        finally:
-            self._lock.release()
 
     def _tables(self, session: PostgresSession, typed: Iterable[Name]) -> dict[TableName, Table]:
         names = set(self._resolved(session, typed).values())

@@ -10,9 +10,9 @@ from typing import Any, cast
 from loadbook.model.cancel import Cancel
 from loadbook.model.receipt import Position
 from loadbook.sources.sql.pool import interruptible
-from loadbook.sources.sql.postgres_catalog import text
 from loadbook.sources.sql.postgres_session import PostgresSession
 from loadbook.sources.sql.source import SqlSource
+from loadbook.sources.sql.values import quoted_text
 
 _LONGEST_PAUSE_SECONDS = 0.5
 
@@ -123,7 +123,7 @@ class Server:
             yield cast(PostgresSession, session)
 
     def state(self, session: PostgresSession) -> State:
-        ((facts,),) = session.rows(_STATE.format(name=text(self.name)))
+        ((facts,),) = session.rows(_STATE.format(name=quoted_text(self.name)))
         return State(**json.loads(facts))
 
     def visible(self, session: PostgresSession) -> str:

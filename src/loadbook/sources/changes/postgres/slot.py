@@ -9,8 +9,8 @@ from loadbook.errors import LoadbookError, PassingError
 from loadbook.model.cancel import Cancel
 from loadbook.sources.changes.postgres.messages import COMMIT
 from loadbook.sources.changes.postgres.server import Server, State, lsn_text, sqlstate, tries
-from loadbook.sources.sql.postgres_catalog import text
 from loadbook.sources.sql.postgres_session import PostgresSession
+from loadbook.sources.sql.values import quoted_text
 
 BUSY_SECONDS = 300.0
 OPEN_TRANSACTION_SECONDS = 60.0
@@ -28,7 +28,7 @@ class Unreadable(Exception):
 
 def create(server: Server, session: PostgresSession, state: State, cancel: Cancel) -> None:
     """The server waits for every transaction that has written anything, and blocks none."""
-    call = f"pg_create_logical_replication_slot({text(state.slot_name)}, 'pgoutput')"
+    call = f"pg_create_logical_replication_slot({quoted_text(state.slot_name)}, 'pgoutput')"
     try:
         with _limited(session, OPEN_TRANSACTION_SECONDS):
             session.rows(f"SELECT 1 FROM {call}")
@@ -65,9 +65,9 @@ def peek(
 
     A Commit says nothing that its Begin did not, and may be every third message."""
     query = (
-        f"SELECT data FROM pg_logical_slot_peek_binary_changes({text(state.slot_name)},"
+        f"SELECT data FROM pg_logical_slot_peek_binary_changes({quoted_text(state.slot_name)},"
         f" '{lsn_text(state.flushed)}', NULL, 'proto_version', '1',"
-        f" 'publication_names', {text(server.name)}) WHERE get_byte(data, 0) <> {COMMIT}"
+        f" 'publication_names', {quoted_text(server.name)}) WHERE get_byte(data, 0) <> {COMMIT}"
     )
 
     def read() -> None:
@@ -97,7 +97,7 @@ def advance(
         session.rows(
             "SELECT (pg_replication_slot_advance(slot_name, asked)).slot_name::text"
             f" FROM pg_replication_slots, CAST('{lsn_text(to)}' AS pg_lsn) asked"
-            f" WHERE slot_name = {text(state.slot_name)} AND confirmed_flush_lsn < asked"
+            f" WHERE slot_name = {quoted_text(state.slot_name)} AND confirmed_flush_lsn < asked"
         )
 
     try:
@@ -111,7 +111,7 @@ def drop(server: Server, session: PostgresSession, state: State, cancel: Cancel)
     def remove() -> None:
         session.rows(
             "SELECT pg_drop_replication_slot(slot_name)::text FROM pg_replication_slots"
-            f" WHERE slot_name = {text(state.slot_name)}"
+            f" WHERE slot_name = {quoted_text(state.slot_name)}"
         )
 
     _when_free(server, session, state, remove, BUSY_SECONDS, cancel)

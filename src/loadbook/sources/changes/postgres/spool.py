@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from loadbook.model.nameless import NamelessFile, Span
 from loadbook.sources.changes.postgres import messages as wire
 from loadbook.sources.changes.postgres.facts import seen_by, was_seen
 from loadbook.sources.changes.postgres.messages import Messages, equals
@@ -24,27 +24,24 @@ class Spool:
     """A family is a table with all its partitions, whose changes must stay in one order."""
 
     def __init__(
-        self, path: Path, families: Mapping[int, int], since: int, end: int, visible: str
+        self, file: NamelessFile, families: Mapping[int, int], since: int, end: int, visible: str
     ) -> None:
-        self._path = path
+        self._file = file
         self._seen = seen_by(visible, end)
         self.unseen: set[int] = set()  # transactions whose commits were logged, but not yet visible
         self._since, self._end = since, end
         self._tables = pa.array(list(families), pa.int64())
         self._their_families = pa.array(list(families.values()), pa.int64())
-        self._pieces: dict[int, list[tuple[int, int]]] = defaultdict(list)  # offset and size
+        self._pieces: dict[int, list[Span]] = defaultdict(list)
         self._last_change: dict[int, int] = {}
         self._open = dict.fromkeys(_OF_BEGIN, 0)  # the transaction that a batch ended in
-        self.first_since_restart: int | None = None  # the place of that commit
+        self.first_since_restart: int | None = None  # where the first such commit lies
 
     def fill(self, batches: Iterable[pa.BinaryArray], restarted: int) -> None:
-        with pa.OSFile(str(self._path), "wb") as file:
-            for data in batches:
-                for family, rows in self._by_family(self._labelled(data, restarted)):
-                    piece = rows.serialize()
-                    self._pieces[family].append((file.tell(), piece.size))
-                    self._last_change[family] = rows["commit"][-1].as_py()
-                    file.write(piece)
+        for data in batches:
+            for family, rows in self._by_family(self._labelled(data, restarted)):
+                self._pieces[family].append(self._file.append(memoryview(rows.serialize())))
+                self._last_change[family] = rows["commit"][-1].as_py()
 
     def has_changes(self, family: int, after: int) -> bool:
         return self._last_change.get(family, -1) >= after
@@ -52,18 +49,17 @@ class Spool:
     def batches(self, family: int) -> Iterator[pa.RecordBatch]:
         held: list[pa.RecordBatch] = []
         weight = 0
-        with pa.OSFile(str(self._path)) as file:  # mapped, it would count as the process's memory
-            for offset, size in self._pieces.get(family, ()):
-                if held and weight + size > CHUNK_BYTES:
-                    yield pa.concat_batches(held)
-                    held, weight = [], 0
-                file.seek(offset)
-                held.append(pa.ipc.read_record_batch(file.read_buffer(size), _SCHEMA))
-                weight += size
+        for span in self._pieces.get(family, ()):
+            if held and weight + span.size > CHUNK_BYTES:
+                yield pa.concat_batches(held)
+                held, weight = [], 0
+            held.append(pa.ipc.read_record_batch(pa.py_buffer(self._file.read(span)), _SCHEMA))
+            weight += span.size
         if held:
             yield pa.concat_batches(held)
 
     def _labelled(self, data: pa.BinaryArray, restarted: int) -> pa.RecordBatch:
+        """The messages that a load may need, each beside its table and its transaction's Begin."""
         messages = Messages(data)
         begins = equals(messages.kinds, wire.BEGIN)
         places = messages.starts.filter(begins)

@@ -5,7 +5,6 @@ import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
 import pyarrow as pa
 
@@ -13,9 +12,10 @@ from loadbook.errors import LoadbookError, PassingError
 from loadbook.model.access import Access
 from loadbook.model.cancel import Cancel
 from loadbook.model.changes import Backlog, Changes, Emptied, Finding, Gap, Snapshot, Tail
+from loadbook.model.nameless import NamelessFile, Span
 from loadbook.model.receipt import Position
 from loadbook.model.source import Chunk, Description, Request
-from loadbook.sources.changes.columns import check_columns, check_described, needs_value
+from loadbook.sources.changes.columns import check_columns, check_described
 from loadbook.sources.changes.sqlserver.tracking import VERSION, Database, Tracked
 from loadbook.sources.changes.whole import whole_table
 from loadbook.sources.sql.dialect import Session
@@ -65,9 +65,9 @@ class SqlServerLog:
             yield Snapshot(reading, database.position(version, tracked.facts))
 
     def read(
-        self, loads: Sequence[Load], since: Position, folder: Path, cancel: Cancel
+        self, loads: Sequence[Load], since: Position, file: NamelessFile, cancel: Cancel
     ) -> "_Present":
-        return _Present(self._end(cancel), self, folder)
+        return _Present(self._end(cancel), self, file)
 
     def tail(
         self,
@@ -75,7 +75,7 @@ class SqlServerLog:
         table: Description,
         request: Request,
         after: Position,
-        file: Path,
+        file: NamelessFile,
         cancel: Cancel,
     ) -> Tail:
         """By way of a file: an open snapshot makes the server keep every old version of a row."""
@@ -87,10 +87,10 @@ class SqlServerLog:
             # A TRUNCATE takes no version, so one just after ours leaves ours valid.
             emptied = oldest == after.at and not tracked.has_older_rows(session, after.at)
             with closing(session.chunks(tracked.changes(request, after.at))) as chunks:
-                count = _keep(chunks, load, file)
+                spans = [_keep(chunk.rows, file) for chunk in chunks]
             self._dialect.leave_snapshot(session)
         position = database.position(version, tracked.facts)
-        return Tail(_kept(file, count, emptied), position, quiet=not (count or emptied))
+        return Tail(_kept(file, spans, emptied), position, quiet=not (spans or emptied))
 
     def acknowledge(self, position: Position) -> None:
         """The server cleans up by age, whoever has read."""
@@ -134,7 +134,7 @@ class SqlServerLog:
 class _Present:
     end: Position  # a table that is read later may be brought further
     log: SqlServerLog
-    folder: Path
+    file: NamelessFile
 
     def covers(self, load: Load, after: Position) -> bool:
         return True
@@ -142,8 +142,7 @@ class _Present:
     def tail(
         self, load: Load, table: Description, request: Request, after: Position, cancel: Cancel
     ) -> Tail:
-        file = self.folder / f"{uuid.uuid4().hex}.arrows"
-        return self.log.tail(load, table, request, after, file, cancel)
+        return self.log.tail(load, table, request, after, self.file, cancel)
 
 
 def _begun(tracked: Tracked, session: Session) -> tuple[int, int]:
@@ -171,28 +170,18 @@ def _check(after: Position, end: Position, oldest: int, tracked: Tracked) -> Non
     check_columns(before["columns"], tracked.facts["columns"], tracked.plain)
 
 
-def _keep(chunks: Iterable[Chunk], load: Load, file: Path) -> int:
-    """A stream for each chunk, since any may hold text in place of a column's type."""
-    count = 0
-    file.parent.mkdir(parents=True, exist_ok=True)
-    with file.open("wb") as sink:
-        for chunk in chunks:
-            rows = chunk.rows
-            for index, field in enumerate(list(rows.schema)[:-1]):
-                if not needs_value(load, field.name):
-                    rows = rows.set_column(index, field.name, pa.nulls(len(rows), field.type))
-            with pa.ipc.new_stream(sink, rows.schema) as stream:
-                stream.write_batch(rows)
-            count += 1
-    return count
+def _keep(rows: pa.RecordBatch, file: NamelessFile) -> Span:
+    """With its schema, since any chunk may hold text in place of a column's type."""
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, rows.schema) as stream:
+        stream.write_batch(rows)
+    return file.append(memoryview(sink.getvalue()))
 
 
-def _kept(file: Path, count: int, emptied: bool) -> Iterator[Changes | Emptied]:
+def _kept(file: NamelessFile, spans: Iterable[Span], emptied: bool) -> Iterator[Changes | Emptied]:
     if emptied:
         yield Emptied()
-    with file.open("rb") as kept:
-        for _ in range(count):
-            (rows,) = pa.ipc.open_stream(kept)
-            last = rows.num_columns - 1
-            yield Changes(Chunk(rows.remove_column(last)), rows.column(last).cast(pa.bool_()))
-    file.unlink()
+    for span in spans:
+        (rows,) = pa.ipc.open_stream(file.read(span))
+        last = rows.num_columns - 1  # which tells the deleted rows
+        yield Changes(Chunk(rows.remove_column(last)), rows.column(last).cast(pa.bool_()))

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from loadbook.compare.changes import unsent
-from loadbook.compare.changes.events import Events, Tombstones
+from loadbook.compare.changes.events import Events, FindTombstones
 from loadbook.compare.matching import Difference
 from loadbook.compare.workspace import listed, same
 from loadbook.model.changes import Gap
@@ -22,13 +22,13 @@ _BATCH_BYTES = 8 << 20
 
 
 @dataclass
-class Outcome:
+class Effect:
     events: Events
     write: Upsert | History
     unfilled: int = 0  # values that a change table left out, and that are null
     _row_bytes: int = 1  # on average
 
-    def difference(self, tombstones: Tombstones) -> Difference:
+    def difference(self, tombstones: FindTombstones) -> Difference:
         """Raises Gap if only a snapshot can tell."""
         events, series, space = self.events, self.events.series, self.events.space
         events.put_in_order()
@@ -46,7 +46,7 @@ class Outcome:
             self.unfilled, self._row_bytes = filled.missing, max(self._row_bytes, filled.row_bytes)
         if self.unfilled and not series.ordered_by_value:
             raise Gap("the log left out a large value that the target does not hold")
-        self._drop_idle_steps()
+        self._find_idle_steps()
         return self._settle(puts - superseded)
 
     def rows_to_add(self) -> Iterator[pa.RecordBatch]:
@@ -66,7 +66,7 @@ class Outcome:
         """A window function over a key's steps. With one step a key, no sort is needed."""
         return f"{function} {self.events.by_key}" if self._history or self._soft else "NULL"
 
-    def _sift(self, tombstones: Tombstones) -> None:
+    def _sift(self, tombstones: FindTombstones) -> None:
         events, series = self.events, self.events.series
         deletes = self.write.deletes != "ignore"
         if series.ordered_by_value:
@@ -84,7 +84,7 @@ class Outcome:
             events.check_moves(holds_deleted=not deletes)
 
     def _choose_steps(self) -> int:
-        """Tells how many rows a later change has made needless."""
+        """Make `steps`. Returns how many rows a later change has made needless."""
         space, keys = self.events.space, listed(self.events.keys)
         last = f"SELECT {keys}, max(n) AS n, arg_max(id, n) AS id"
         if self._history:
@@ -99,8 +99,8 @@ class Outcome:
         space.run(f"CREATE TABLE steps AS {steps}")
         return space.count("events WHERE NOT flagged") - space.count("steps WHERE NOT flagged")
 
-    def _drop_idle_steps(self) -> None:
-        """Those that put the very row that is there."""
+    def _find_idle_steps(self) -> None:
+        """Make `idle`: the steps that put the very row that is already there."""
         events, space, keys = self.events, self.events.space, self.events.keys
         compared = list(events.matching.compared)
         if self._history:
