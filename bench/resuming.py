@@ -1,9 +1,11 @@
 """What a retry costs when a first load from PostgreSQL fails at 95%, and what many files cost.
 
-python -m bench.resuming [--rows 2000000] [--files 10000]
+python -m bench.resuming [--rows 2000000] [--files 10000] [--postgres URL]
 """
 
 import argparse
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -17,56 +19,69 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bench.lab import Lab
+from loadbook.engine.load.slices import SliceWork
 from loadbook.model.cancel import Cancel
 from loadbook.model.receipt import Receipt
 from loadbook.model.target import Change, Opening
 from loadbook.sources.sql import split
-from loadbook.sources.sql.resuming import SqlResumption
 from loadbook.targets.delta.storage import LocalLake
 from loadbook.targets.delta.table import LakeTable
-from tests.scale.rig import SLICES, Rig
+from tests.scale.rig import SLICES, Rig, scanning
 from tests.targets.places import DeltaPlace
 
 
-@contextmanager
-def proving() -> Iterator[list[float]]:
-    """Gives the seconds that each proof takes."""
-    seconds, prove = [], SqlResumption.is_unchanged
-
-    def timed(*arguments):
-        began = time.monotonic()
-        answer = prove(*arguments)
-        seconds.append(time.monotonic() - began)
-        return answer
-
-    with patch.object(SqlResumption, "is_unchanged", timed):
-        yield seconds
-
-
-def retry(folder: Path, rows: int) -> None:
+def retry(folder: Path, lab: Lab) -> None:
     """The wide table is cut by blocks into 20 slices, as one of 20,000,000 rows would be."""
+    source, rows = lab.wide, lab.rows
     split.MOST_SLICE_ROWS = rows // SLICES - 1
-    with Lab(rows, 0) as lab:
-        source = lab.wide
-        ((size,),) = source.query("SELECT pg_relation_size('w1.wide')")
-        for name in ("warm-up", "whole", "retry"):
-            place = DeltaPlace({"type": "delta", "path": "lake"}, folder / name / "lake")
-            rig = Rig(folder / name, source.connection, place)
-            rig.load(table="w1.wide", pattern="full_reload")
-            if name == "retry":
-                rig.run(fail_after=SLICES - 1)
-            with proving() as proofs:
-                job = rig.run()
-            assert place.delta_table("big").count() == job.counts.inserted == rows
-            print(f"{name}: {len(rig.read)} slices read, {job.seconds:.2f} s")
-            if proofs:
-                print(f"  of which {len(proofs)} proofs: {sum(proofs):.2f} s")
-        stored = sum(path.stat().st_size for path in rig.files())
-        in_memory = pq.read_table(rig.files()[0])
+    ((size,),) = source.query("SELECT pg_relation_size('w1.wide')")
+    for name in ("warm-up", "whole", "retry, still server", "retry, busy server"):
+        place = DeltaPlace({"type": "delta", "path": "lake"}, folder / name / "lake")
+        rig = Rig(folder / name, source.connection, place)
+        rig.load(table="w1.wide", pattern="full_reload")
+        if name.startswith("retry"):
+            rig.run(fail_after=SLICES - 1)
+        if "busy" in name:
+            source.query("SELECT txid_current()")  # counts as a write, and changes nothing
+        with timing_reads() as reads, scanning() as scans:
+            job = rig.run()
+        assert place.delta_table("big").count() == job.counts.inserted == rows
         print(
-            f"Bytes a row: {size / rows:.0f} in PostgreSQL, {stored / rows:.0f} in Parquet, "
-            f"{in_memory.nbytes / len(in_memory):.0f} in memory"
+            f"{name}: {job.seconds:.2f} s. Slices read: {len(reads)} in {sum(reads):.2f} s. "
+            f"Scans for proof: {len(scans)} in {sum(scans):.2f} s. "
+            f"The rest: {job.seconds - sum(reads) - sum(scans):.2f} s"
         )
+    stored = sum(path.stat().st_size for path in rig.files())
+    in_memory = pq.read_table(rig.files()[0])
+    print(
+        f"Bytes a row: {size / rows:.0f} in PostgreSQL, {stored / rows:.0f} in Parquet, "
+        f"{in_memory.nbytes / len(in_memory):.0f} in memory"
+    )
+
+
+def start_up(folder: Path, lab: Lab) -> None:
+    """The whole command on a table of a few rows, which every database has."""
+    place = DeltaPlace({"type": "delta", "path": "lake"}, folder / "lake")
+    Rig(folder, lab.wide.connection, place).load(table="pg_catalog.pg_am", pattern="full_reload")
+    command = [sys.executable, "-m", "loadbook", "run", "--date"]
+    for date in ("2026-01-01", "2026-01-02"):  # the first also makes the control database
+        began = time.monotonic()
+        subprocess.run([*command, date], cwd=folder, check=True, capture_output=True)
+    print(f"A command that loads a tiny table: {time.monotonic() - began:.2f} s")
+
+
+@contextmanager
+def timing_reads() -> Iterator[list[float]]:
+    seconds, read = [], SliceWork.read
+
+    def timed(*arguments, **options):
+        began = time.monotonic()
+        seen = read(*arguments, **options)
+        seconds.append(time.monotonic() - began)
+        return seen
+
+    with patch.object(SliceWork, "read", timed):
+        yield seconds
 
 
 def many_files(folder: Path, count: int) -> None:
@@ -95,10 +110,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=2_000_000)
     parser.add_argument("--files", type=int, default=10_000)
+    parser.add_argument("--postgres", help="URL of a database that already has the wide table")
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, Lab(arguments.rows, 0, arguments.postgres) as lab:
         many_files(Path(folder), arguments.files)
-        retry(Path(folder), arguments.rows)
+        retry(Path(folder), lab)
+        start_up(Path(folder) / "tiny", lab)
 
 
 if __name__ == "__main__":
