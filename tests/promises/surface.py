@@ -29,6 +29,9 @@ ASKED = {
     "report": 0,
     "alerts": 0,
     "rejects stock": 0,
+    "rejects stock --retry": 0,
+    "metrics": 0,
+    "export {folder}/exported": 0,
     "discover shop": 0,
     "verify -s orders": 0,
     "plan": 2,
@@ -72,7 +75,7 @@ def offered(path):
 
 def _answers(folder, asked):
     for command, status in asked.items():
-        document = folder(f"{command} --json", status).json
+        document = folder(f"{command.format(folder=folder.path)} --json", status).json
         yield from (f"json {command.split()[0]} {key}" for key in _keys(document, ""))
 
 

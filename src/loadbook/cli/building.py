@@ -33,7 +33,7 @@ def init(
     """Start a project, for a database or empty.
 
     Writes a commented loadbook.yaml, a jobs folder and a .gitignore. Overwrites nothing. A
-    source is tried first. Its password is taken from the variable DATABASE_PASSWORD, as in
+    source is tried first. Its password is taken from a variable named for the database, such as
     CRM_PASSWORD, or else asked for and kept in .env, which git ignores.
     """
     with calling(project, env, json) as call:
