@@ -75,6 +75,18 @@ def test_each_target_sums_as_sqlite_does(each_engine, request):
     check_every_type("sqlite", each_engine, request)
 
 
+@pytest.mark.parametrize("kind", ["sqlite", "duckdb", "postgres", "mariadb"])
+def test_every_engine_drops_the_fraction_of_a_second_alike(kind, rig, request):
+    run, stamp = source_of(kind, rig, request), "DATETIME(6)" if kind == "mariadb" else "TIMESTAMP"
+    run(f"CREATE TABLE t (id BIGINT PRIMARY KEY, ts {stamp})")
+    for number, year in enumerate((1500, 1960, 2024, 9999)):
+        run(f"INSERT INTO t VALUES ({number}, '{year}-12-31 23:59:59.999999')")
+    rig.spec(pattern="snapshot_merge", keys=["id"])
+    rig.run()
+    found = rig.verify(quick=True)
+    assert (found.status, found.quick, found.rows_read) == ("equal", True, 0)
+
+
 def test_it_says_what_it_can_miss_and_does_miss_it(rig):
     rig.fill(**BY_WATERMARK, cast={"v": "binary"})
     rig.sql("UPDATE t SET v = 'xx' WHERE id = 1")

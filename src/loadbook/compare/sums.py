@@ -24,6 +24,7 @@ Totals = dict[int | None, tuple[int, ...]]  # by range: the count of rows, then 
 @dataclass(frozen=True)
 class _Spelling:
     seconds: str
+    whole: str  # a timestamp without its fraction, which `seconds` could round up
     digest: str  # the first seven hex digits of a text's MD5, as a number
     integer: str = "BIGINT"
     key: str = "{}"  # null where it is no integer
@@ -38,16 +39,19 @@ class _Spelling:
 ENGINES = {
     "duckdb": _Spelling(
         seconds="CASE WHEN isfinite({0}) THEN floor(epoch({0})) END",
+        whole="date_trunc('second', {})",
         digest="'0x' || left(md5({}), 7)",
         divide="//",
     ),
     "postgres": _Spelling(
         seconds="CASE WHEN isfinite({0}) THEN floor(date_part('epoch', {0})) END",
+        whole="date_trunc('second', {})",
         digest="CAST('x' || left(md5(convert_to({}, 'UTF8')), 7) AS bit(28))",
         real="CAST({} AS float8)",
     ),
     "sqlite": _Spelling(
         seconds="strftime('%s', {})",
+        whole="replace({}, '.999', '.000')",  # it rounds to milliseconds, so only these can carry
         digest=f"{SQLITE_DIGEST}({{}})",
         key="CASE WHEN typeof({0}) = 'integer' THEN {0} END",
         joined="CAST({} AS BLOB)",
@@ -57,6 +61,7 @@ ENGINES = {
     ),
     "mysql": _Spelling(
         seconds="timestampdiff(SECOND, '1970-01-01', {})",
+        whole="({0} - INTERVAL microsecond({0}) MICROSECOND)",
         digest="conv(left(md5({}), 7), 16, 10)",
         integer="SIGNED",
         divide="DIV",
@@ -129,6 +134,8 @@ def _as_number(spelling: _Spelling, column: str, kind: pa.DataType | None) -> st
         return f"CASE WHEN {column} IS NOT NULL THEN 1 END"
     if kind == pa.bool_():
         return f"CASE WHEN {column} THEN 1 WHEN NOT {column} THEN 0 END"
+    if pa.types.is_timestamp(kind):
+        return spelling.seconds.format(spelling.whole.format(column))
     if pa.types.is_temporal(kind):
         return spelling.seconds.format(column)
     if pa.types.is_floating(kind):
