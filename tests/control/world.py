@@ -10,7 +10,7 @@ from datetime import datetime
 from loadbook.control.store import open_control
 from loadbook.engine.due import run_due
 from loadbook.engine.executors import Executor
-from loadbook.engine.mending.reset import reset_job
+from loadbook.engine.operations import operate
 from loadbook.engine.run import RunRequest, run_batch
 from loadbook.model.attempt import Outcome
 from loadbook.model.cancel import Cancel
@@ -139,9 +139,11 @@ class World(ExitStack):
         return self._threads.submit(self.run, *batch, **request)
 
     def reset(self, job, real=False):
-        catalog, executor = self.control.catalog.current(), None if real else self.executor
-        options = {"on_event": self.events.append, "stop": self._stop, "executor": executor}
-        return reset_job(self.control, catalog, self.folder, self.secrets, job, **options)
+        from loadbook.engine.load import reset_load  # which imports Arrow
+
+        where = (self.control, self.control.catalog.current(), self.folder, self.secrets)
+        work = reset_load if real else self.executor
+        return operate(*where, job, "reset", work, on_event=self.events.append, stop=self._stop)
 
     def background(self, function, *arguments):
         return self._threads.submit(function, *arguments)

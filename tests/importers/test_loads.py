@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from loadbook.importers.mapping import READY
+from loadbook.importers.places import kind_of
 from tests.cli.driver import Folder
 from tests.importers.erp import ERP, PROJECT, counts, old_tables
 from tests.importers.saving import STYLES, as_exports, in_postgres, in_sqlite, left, specs_of
@@ -133,6 +134,39 @@ def test_a_schedule_with_no_enabled_load_does_not_trouble_due(erp):
     result = erp("import table loads.csv --mapping m.yaml --source erp --json").json
     assert "weekly has no enabled load" in left(result)
     assert "weekly" not in erp("run --due").text
+
+
+@pytest.mark.parametrize(
+    ("often", "schedule"),
+    [
+        ("15 min", "*/15 * * * *"),
+        ("every 120 minutes", "0 */2 * * *"),
+        ("24h", "0 */24 * * *"),
+        *[(uneven, None) for uneven in ("45 min", "90 min", "48 hours", "1.2 hours", "0 min")],
+    ],
+)
+def test_a_frequency_that_cron_cannot_keep_is_not_bent(erp, often, schedule):
+    erp.write("loads.csv", f"tab,often\nOrders,{often}\n")
+    erp.write("m.yaml", "loads: {from: loads, table: tab, frequency: often}")
+    result = erp("import table loads.csv --mapping m.yaml --source erp --json").json
+    assert {batch.schedule for batch in specs_of(erp).batches.values()} == {None, schedule}
+    assert ("is no schedule" in left(result)) == (schedule is None)
+
+
+@pytest.mark.parametrize(
+    ("typed", "kind"),
+    [
+        ("MySQL Server", "mysql"),
+        ("Azure PostgreSQL DB", "postgres"),
+        ("Azure SQL DB", "sqlserver"),
+        ("Oracle Fusion REST", "rest"),
+        ("REST API", "rest"),
+        ("Oracle", "oracle"),
+        ("Presto", None),
+    ],
+)
+def test_a_source_type_is_not_taken_for_one_that_its_name_contains(typed, kind):
+    assert kind_of(typed) == kind
 
 
 def test_notebooks_run_after_their_loads(erp, monkeypatch):

@@ -94,7 +94,7 @@ def test_log_filters_and_remembers_removed_jobs(shop):
     def asked(options):
         return [(one["run"], one["job"]) for one in shop(f"log {options} --json").json]
 
-    assert asked("--run 2") == asked("--last 2") == [(2, "orders"), (2, "lines")]
+    assert asked("--run 2") == asked("--limit 2") == [(2, "orders"), (2, "lines")]
     assert asked("--failed") == [(2, "lines")]
     assert asked("-s tag:crm") == [(1, "people")]
     assert asked("--exclude 'people orders'") == [(1, "lines"), (2, "lines")]

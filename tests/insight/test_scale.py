@@ -6,7 +6,6 @@ from contextlib import closing
 from sqlalchemy import Engine, event
 
 from bench.history import build, questions
-from loadbook.insight import reports
 from tests.cli.driver import Folder
 
 JOB = "raw_erp_customers_0001"
@@ -33,9 +32,9 @@ def steps(folder, commands):
 
 
 def test_nothing_scans_the_attempts(tmp_path, monkeypatch):
-    monkeypatch.setattr(reports, "FEW_JOBS", 2)
+    monkeypatch.setattr("loadbook.insight.report_query.FEW_JOBS", 2)
     monkeypatch.setattr("loadbook.insight.log.FEW_JOBS", 2)
-    asked = [f"{one} --last 5" if one.startswith("log") else one for one in questions(JOB)]
+    asked = [f"{one} --limit 5" if one.startswith("log") else one for one in questions(JOB)]
     asked += ["report -s tag:orders", "run --again --workers 1"]
     costs = []
     for attempts in (4000, 24_000):

@@ -147,7 +147,7 @@ def test_old_history_goes_but_not_what_is_relied_on(store, control, request):
     store.cli.write(".loadbook/notebooks/dev/n/run-1-a.ipynb", "{}")
     store.age(31, store.cli.path / ".loadbook/notebooks")
     age_history(store)
-    assert store("maintain --keep-history --json").json["pruned"] == {}
+    assert store("maintain -s '*' --json").json["pruned"] == {}
     planned = store("maintain --dry-run --json").json["pruned"]
     assert store("maintain --json").json["pruned"] == planned
     assert (planned["runs"], planned["attempts"], planned["notebooks"]) == (3, 4, 1)

@@ -43,7 +43,7 @@ def test_a_loaded_files_rows_are_mended_and_a_new_files_left(mart):
     tamper(mart, "id = 2")
     mart.drop_files(new="id,v\n4,w\n")
     found = mart.verify(repair=True)
-    assert (found.missing, found.extra, found.pending, found.mended) == (2, 1, 1, 2)
+    assert (found.missing, found.extra, found.pending, found.rows_repaired) == (2, 1, 1, 2)
     mart.run()
     assert mart.rows() == [(1, "x"), (1, "x"), (2, "y"), (3, "z"), (4, "w")]
 

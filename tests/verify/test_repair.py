@@ -18,7 +18,7 @@ def test_an_edited_row_without_a_key_is_not_added_beside_its_old_self(rig):
     rig.fill(3, pattern="append", watermark="at")
     rig.sql("UPDATE t SET v = 'edited' WHERE id = 1; INSERT INTO t VALUES (4, 'late', 15)")
     found = rig.verify(repair=True)
-    assert (found.missing, found.kept, found.mended, found.succeeded) == (2, 1, 1, False)
+    assert (found.missing, found.kept, found.rows_repaired, found.succeeded) == (2, 1, 1, False)
     assert "may be an edit" in found.notes[0]
     assert rig.rows("id") == [(1,), (2,), (3,), (4,)]
 
@@ -31,7 +31,7 @@ def test_an_emptied_source_empties_the_target_only_if_the_spec_allows(rig, facts
         rig.verify(repair=True)
     assert len(rig.rows()) == 3
     rig.spec(expect={"min_rows": 0})
-    assert rig.verify(repair=True).mended == 3
+    assert rig.verify(repair=True).rows_repaired == 3
 
 
 @pytest.mark.parametrize("kind", ["minio"])

@@ -68,7 +68,7 @@ def test_it_finds_what_differs_knows_what_a_run_mends_and_repairs_the_rest(each_
     before = expected(rig)
     found = rig.verify(repair=True, quick=dice.random() < 0.5)
     assert (found.missing, found.extra, found.changed) == before
-    assert expected(rig) == (sum(before) - found.mended, 0, 0)
+    assert expected(rig) == (sum(before) - found.rows_repaired, 0, 0)
     assert found.repaired or name == "keyless watermark"  # whose edited rows are left
     rows = Counter(live(rig))
     counts = rig.run().counts
@@ -232,7 +232,7 @@ def test_an_append_is_left_what_it_would_add_again(rig):
     rig.run()
     rig.sql("DELETE FROM t WHERE id = 1; INSERT INTO t VALUES (4, 'new', 40)")
     found = rig.verify(repair=True)
-    assert (found.missing, found.extra, found.pending, found.mended) == (1, 0, 1, 0)
+    assert (found.missing, found.extra, found.pending, found.rows_repaired) == (1, 0, 1, 0)
     assert not found.succeeded
     assert len(rig.rows()) == 6
 

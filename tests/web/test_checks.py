@@ -45,6 +45,46 @@ def test_a_failed_check_is_named_until_it_passes(checked, client_of):
     assert "No job is failing or late" in text_of(client.get("/"))
 
 
+def differences(shop):
+    return {job["job"]: job["differences"] for job in shop("status --json").json["jobs"]}
+
+
+def test_only_a_verify_shows_that_a_backfill_has_mended_a_table(checked):
+    checked.sql("UPDATE orders SET total = 9 WHERE id = 1")
+    checked("verify -s orders", 1)
+    checked("backfill orders --from 2000-01-01 --to 2000-02-01")
+    assert checked("why orders --wait 0 --json").json["next_step"][-1] == "--repair"
+    checked("backfill orders --from 2020-01-01 --to 2030-01-01 --chunk 9999d")
+    said = checked("why orders --wait 0").out
+    assert "1 changed; backfilled since" in said
+    assert "--repair" not in said
+    assert differences(checked)["orders"] == 1
+    checked("verify -s orders")
+    assert differences(checked)["orders"] == 0
+
+
+def test_what_a_repair_has_mended_is_not_counted_as_left(checked):
+    checked.sql("UPDATE orders SET total = 9 WHERE id = 1")
+    checked.sql("UPDATE orders SET total = 'much' WHERE id = 2")
+    (found,) = checked("verify -s orders --repair --json", 1).json
+    assert (found["rows_repaired"], found["unloadable"]) == (1, 1)
+    assert differences(checked)["orders"] == 1
+
+
+def test_a_full_reload_that_succeeds_has_no_unloadable_rows_left(checked):
+    checked.sql("CREATE TABLE prices (n INTEGER); INSERT INTO prices VALUES (1), (2)")
+    checked.write(
+        "jobs/prices.yaml", "loads: {prices: {source: shop, target: lake, table: prices}}"
+    )
+    checked("run b --date 2024-01-02")
+    checked.sql("UPDATE prices SET n = 'two' WHERE n = 2")
+    checked("verify -s prices", 1)
+    assert differences(checked)["prices"] == 1
+    checked.sql("UPDATE prices SET n = 2 WHERE n = 'two'")
+    checked("run b --date 2024-01-03 -s prices")
+    assert differences(checked)["prices"] == 0
+
+
 def test_a_check_that_could_not_be_made_is_named(checked):
     checked("run b --date 2024-01-02 -s people")
     checked.sql("DROP TABLE people")

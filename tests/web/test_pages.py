@@ -90,6 +90,7 @@ def test_pages_hold_every_job_once(crowded):
 def test_runs_are_listed_newest_first(client):
     assert rows_of(client.get("/runs")) == [str(run) for run in range(32, 7, -1)]
     assert rows_of(client.get("/runs?status=failed&batch=nightly")) == ["30"]
+    assert rows_of(client.get("/runs?status=running")) == ["32"]
 
 
 def test_a_timeline_shows_every_job_that_was_due(client):
@@ -118,7 +119,10 @@ def test_each_page_of_a_large_run_fills_the_width(crowded):
 
 
 def test_a_run_whose_process_is_gone_has_died(edited):
-    answer = edited("UPDATE calls SET expires_at = '2020-01-01 00:00:00'").get("/runs/32")
+    client = edited("UPDATE calls SET expires_at = '2020-01-01 00:00:00'")
+    assert "32" in rows_of(client.get("/runs?status=failed"))
+    assert "No run matches" in text_of(client.get("/runs?status=running"))
+    answer = client.get("/runs/32")
     assert "It never ended" in text_of(answer)
     assert {"unknown", "not started"} <= set(lanes_of(answer).values())
 

@@ -102,8 +102,8 @@ def _show(call: Call, result: "Verification") -> None:
 
 def _outlook(result: "Verification") -> str:
     never = result.differences - result.pending
-    if result.mended:
-        return f"Repaired: {result.mended:,} of {result.differences:,}."
+    if result.rows_repaired:
+        return f"Repaired: {result.rows_repaired:,} of {result.differences:,}."
     if not never:
         return "The next run will pick up all of this."
     pending = f" The next run will pick up the other {result.pending:,}." if result.pending else ""

@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Collection
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from datetime import datetime
 
-from sqlalchemy import Connection, select
+from sqlalchemy import ColumnElement, Connection, select
 
-from loadbook.control.schema import attempts, job_states
+from loadbook.control.schema import attempts, catalog_jobs, job_states
 from loadbook.control.scope import Scope
 from loadbook.model.verification import Verification
 
@@ -24,15 +24,9 @@ class LastVerification:
     unloadable: int
     repaired: bool
     quick: bool
+    unrepaired: int  # the differences that it left, and that no run would mend
     reloaded: bool = False  # a load has since read every row, and rejected none
-
-    @property
-    def unmended(self) -> int:
-        """The differences that it left, and that no run would mend."""
-        lasting = self.missing + self.extra + self.changed - self.pending + self.unloadable
-        if self.reloaded:  # which need not remove what the source no longer has
-            lasting = min(lasting, self.extra)
-        return 0 if self.repaired else lasting
+    backfilled: bool = False  # a backfill has since written rows, which may or may not be these
 
 
 @dataclass(frozen=True)
@@ -42,11 +36,11 @@ class FailedCheck:
 
 
 _CHECKS = ("verify", "repair")
-_KEPT = [item.name for item in fields(LastVerification)[2:-1]]
+_KEPT = ("status", "missing", "extra", "changed", "pending", "unloadable", "repaired", "quick")
 
 
-def record(db: Connection, attempt: str, found: Verification) -> None:
-    output = json.dumps({name: getattr(found, name) for name in _KEPT})
+def record(db: Connection, attempt: str, found: Verification, unrepaired: int) -> None:
+    output = json.dumps({name: getattr(found, name) for name in _KEPT} | {"unrepaired": unrepaired})
     db.execute(attempts.update().where(attempts.c.id == attempt).values(output=output))
 
 
@@ -73,20 +67,33 @@ def last_verifications(
         row.job: LastVerification(row.job, row.started_at, **json.loads(row.output))
         for row in db.execute(query)
     }
-    return {
-        name: replace(one, reloaded=_is_reloaded(db, scope, one)) if one.unmended else one
-        for name, one in found.items()
-    }
+    return {job: _since(db, scope, one) if one.unrepaired else one for job, one in found.items()}
 
 
-def _is_reloaded(db: Connection, scope: Scope, last: LastVerification) -> bool:
-    its = attempts.c
-    since = select(its.serial).where(
-        scope.owns(attempts), its.job == last.job, its.started_at > last.at
+def _since(db: Connection, scope: Scope, last: LastVerification) -> LastVerification:
+    """Allows for what was loaded after it. Only a whole read is proof that rows were mended."""
+    its, spec = attempts.c, catalog_jobs.c
+
+    def happened(*conditions: ColumnElement[bool]) -> bool:
+        later = select(its.serial).where(
+            scope.owns(attempts), its.job == last.job, its.started_at > last.at
+        )
+        return db.scalar(later.where(its.status == "succeeded", *conditions).limit(1)) is not None
+
+    always_whole = select(spec.job).where(
+        scope.owns(catalog_jobs),
+        spec.job == last.job,
+        (spec.pattern == "full_reload")
+        | ((spec.pattern == "snapshot_merge") & spec.source_table.is_not(None)),
     )
-    whole = since.where(its.watermark_from.is_(None), its.watermark_to.is_not(None))
-    sound = whole.where(its.kind == "load", its.status == "succeeded", its.rows_rejected == 0)
-    return db.scalar(sound.where(its.rows_read > 0).limit(1)) is not None
+    whole = (its.watermark_from.is_(None) & its.watermark_to.is_not(None)) | always_whole.exists()
+    # A retry of rejected rows is logged as a repair, and reads as a load does.
+    if happened(its.kind.in_(("load", "repair")), whole, its.rows_read > 0, its.rows_rejected == 0):
+        # It need not have removed what the source no longer has.
+        lasting = last.missing + last.extra + last.changed - last.pending
+        last = replace(last, reloaded=True, unrepaired=min(last.unrepaired, last.extra, lasting))
+    wrote = its.rows_written + its.rows_deleted > 0
+    return replace(last, backfilled=happened(its.kind == "backfill", wrote))
 
 
 def failed_checks(

@@ -8,14 +8,8 @@ from typing import Any
 from loadbook.errors import LoadbookError, suggest
 from loadbook.importers.draft import Draft, Fields, slug
 from loadbook.importers.ends import Sources, named_target, plain_lake
-from loadbook.importers.loads import (
-    INCREMENTAL,
-    Wanted,
-    add_batches,
-    add_loads,
-    leave_unread,
-    unbracketed,
-)
+from loadbook.importers.loads import add_batches, add_loads, leave_unread, unbracketed
+from loadbook.importers.old_load import INCREMENTAL, OldLoad
 from loadbook.importers.places import SERVERS, secret_for, secret_named, server
 from loadbook.importers.rows import Row, Shape, folded
 from loadbook.importers.tables import ControlTables
@@ -124,7 +118,7 @@ class _Copies:
         )
         return lake
 
-    def _load(self, row: Row, key: str, sources: Sources) -> Wanted | None:
+    def _load(self, row: Row, key: str, sources: Sources) -> OldLoad | None:
         comment, parts = f"Id {key}", {}
         for column in _KEYS:
             try:
@@ -137,21 +131,20 @@ class _Copies:
         source = sources.connection(name, partial(self._connection, name)) or self._only_source(
             name
         )
-        one = Wanted(key, comment, source, reads.text("schema"), reads.text("table"))
+        one = OldLoad(key, comment, source, reads.text("schema"), reads.text("table"))
         one.enabled = row.flag("CopyEnabled")
-        if reads.text("fileName") or reads.text("folderPath"):
+        if is_file := reads.text("fileName") or reads.text("folderPath"):
             path = (reads.text("folderPath").strip("/"), reads.text("fileName") or "*")
             one.table = "/".join(filter(None, path))
-        _read_by(one, parts["CopySourceSettings"])
-        is_file = reads.text("fileName") or reads.text("folderPath")
+        _carry_read(one, parts["CopySourceSettings"])
         if not one.table or bool(is_file) != (self.draft.type_of(source) == "files"):
             what = f"Left out, since it names nothing that the connection {source} can read."
             self.draft.leave(what, "Add it by hand: files need a `files` connection.", comment)
             return None
         try:
-            _behave(one, parts["DataLoadingBehaviorSettings"], parts["CopySinkSettings"])
-            _land(one, parts["SinkObjectSettings"], parts["CopySinkSettings"])
-            _translate(one, parts["CopyActivitySettings"].json("translator") or {})
+            _carry_pattern(one, parts["DataLoadingBehaviorSettings"], parts["CopySinkSettings"])
+            _carry_sink(one, parts["SinkObjectSettings"], parts["CopySinkSettings"])
+            _carry_columns(one, parts["CopyActivitySettings"].json("translator") or {})
         except (ValueError, AttributeError, TypeError, KeyError):
             one.hold_back("its keys or column mappings cannot be read", "Add them")
         self._triggers(one, row)
@@ -163,10 +156,10 @@ class _Copies:
         return one
 
     def _connection(self, name: str, kind: str | None) -> Fields | None:
-        rows = (r for t in self._having(_CONNECTIONS) for r in self.tables.rows(_CONNECTIONS, t))
-        row = next((row for row in rows if folded(row.text("Name")) == folded(name)), None)
         if kind is None:
             return None
+        rows = (r for t in self._having(_CONNECTIONS) for r in self.tables.rows(_CONNECTIONS, t))
+        row = next((row for row in rows if folded(row.text("Name")) == folded(name)), None)
         try:
             settings = Row((row and row.json("ConnectionSettings")) or {}, "")
         except (ValueError, AttributeError, TypeError):
@@ -202,7 +195,7 @@ class _Copies:
             )
         return databases[0]
 
-    def _triggers(self, one: Wanted, row: Row) -> None:
+    def _triggers(self, one: OldLoad, row: Row) -> None:
         words = (word.strip(" \t\n[]\"'") for word in row.text("TriggerName").split(","))
         for trigger in (slug(word) for word in words if word and word.casefold() not in _BY_HAND):
             one.tags.append(trigger)
@@ -213,7 +206,7 @@ class _Copies:
             )
 
 
-def _read_by(one: Wanted, settings: Row) -> None:
+def _carry_read(one: OldLoad, settings: Row) -> None:
     if folded(settings.text("partitionOption")) == "dynamicrange":
         column = unbracketed(settings.text("partitionColumnName"))
         one.partition = {"column": column} if column else {}
@@ -227,7 +220,7 @@ def _read_by(one: Wanted, settings: Row) -> None:
         one.hold_back("it reads by a query, and a spec holds no SQL", "Make that a view, name it")
 
 
-def _behave(one: Wanted, behaviour: Row, sink: Row) -> None:
+def _carry_pattern(one: OldLoad, behaviour: Row, sink: Row) -> None:
     if folded(behaviour.text("dataLoadingBehavior")) == "deltaload":
         one.pattern = INCREMENTAL
         one.watermark = unbracketed(behaviour.text("watermarkColumnName"))
@@ -239,7 +232,7 @@ def _behave(one: Wanted, behaviour: Row, sink: Row) -> None:
             one.pattern, one.more["deletes"] = "snapshot_merge", "ignore"
 
 
-def _land(one: Wanted, place: Row, sink: Row) -> None:
+def _carry_sink(one: OldLoad, place: Row, sink: Row) -> None:
     script = sink.text("preCopyScript")
     if script and not (one.pattern == "full_reload" and _EMPTIES.fullmatch(script)):
         todo = "If it is still needed, run it as a `sql` task that the load depends on."
@@ -254,7 +247,7 @@ def _land(one: Wanted, place: Row, sink: Row) -> None:
         one.notes.append((what, "Point the readers of those files at the table."))
 
 
-def _translate(one: Wanted, translator: Any) -> None:
+def _carry_columns(one: OldLoad, translator: Any) -> None:
     pairs = [(pair["source"], pair["sink"]) for pair in translator.get("mappings") or ()]
     if pairs:
         one.columns = list(dict.fromkeys(source["name"] for source, _ in pairs))

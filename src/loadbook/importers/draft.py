@@ -67,6 +67,7 @@ class Draft:
         return slug(self.request.name or self.request.kind)
 
     def leave(self, what: str, todo: str, job: str | None = None) -> None:
+        """Lists something that is not carried over, and what the user should do about it."""
         jobs = self.leftovers.setdefault((what, todo), Leftover(what, todo)).jobs
         if job is not None and job not in jobs:
             jobs.append(job)
@@ -146,6 +147,6 @@ def stated(**fields: Any) -> Fields:
     return {name: value for name, value in fields.items() if value not in (None, "", [], {})}
 
 
-def switch(enabled: bool) -> bool | None:
-    """`enabled`, as a file need state it."""
+def off_or_none(enabled: bool) -> bool | None:
+    """For a field that is true by default, so that `stated` leaves it out unless it is off."""
     return None if enabled else False

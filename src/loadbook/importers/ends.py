@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from loadbook.engine.planning.job_file import choose_target
 from loadbook.errors import LoadbookError, suggest
@@ -68,8 +68,7 @@ def named_target(draft: Draft, sources: Sequence[str]) -> str | None:
             return None
         unread = {n: c for n, c in draft.before.connections.items() if n not in sources}
         unread.pop(draft.request.origin, None)
-        specs = draft.before
-        return choose_target(type(specs)(unread, specs.stages, specs.batches, specs.jobs), "", None)
+        return choose_target(replace(draft.before, connections=unread), "", None)
     if word in draft.before.connections:
         return choose_target(draft.before, "", word)
     fields = connection_at(word, "target", folder)
@@ -130,8 +129,9 @@ def _root(draft: Draft, target: str | None, store: str, common: str) -> tuple[st
     target = target or plain_lake(draft)
     known = draft.before.connections.get(target)
     path = known.path if isinstance(known, DeltaConnection) else None
-    path = draft.connections.get(target, {}).get("path", path) or "\0"
-    for start in (posixpath.normpath(path), path.rstrip("/"), str(draft.workspace.folder / path)):
+    path = draft.connections.get(target, {}).get("path", path)
+    spellings = path and (posixpath.normpath(path), path.rstrip("/"), draft.workspace.folder / path)
+    for start in map(str, spellings or ()):
         if f"{whole}/".startswith(f"{start}/"):
             return target, start.removeprefix(store)
     if not store and not is_here:

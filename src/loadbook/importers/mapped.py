@@ -6,17 +6,11 @@ from functools import partial
 from typing import Any
 
 from loadbook.errors import LoadbookError, suggest
-from loadbook.importers.draft import Draft, DraftJob, Fields, slug, stated, switch
+from loadbook.importers.draft import Draft, DraftJob, Fields, off_or_none, slug, stated
 from loadbook.importers.ends import Sources, landings, named_target, plain_lake
-from loadbook.importers.loads import (
-    INCREMENTAL,
-    Wanted,
-    add_batches,
-    add_loads,
-    leave_unread,
-    unbracketed,
-)
+from loadbook.importers.loads import add_batches, add_loads, leave_unread, unbracketed
 from loadbook.importers.mapping import Mapping, Part, read_mapping
+from loadbook.importers.old_load import INCREMENTAL, OldLoad
 from loadbook.importers.places import SERVERS, kind_of, secret_for, secret_named, server
 from loadbook.importers.rows import Row, folded
 from loadbook.importers.tables import ControlTables
@@ -93,7 +87,9 @@ class _Mapped:
         leave_unread(self.draft, part.origin, rows, part.columns)
         return rows
 
-    def _load(self, row: Row, key: str, origins: dict[str, Row], sources: Sources) -> Wanted | None:
+    def _load(
+        self, row: Row, key: str, origins: dict[str, Row], sources: Sources
+    ) -> OldLoad | None:
         columns, part = self.mapping.loads, self.mapping.sources
         table, comment = unbracketed(row.text(columns.table)), f"{columns.id or 'row'} {key}"
         origin = origins.get(row.key(columns.source))
@@ -113,7 +109,7 @@ class _Mapped:
                 f"{table} ({comment})",
             )
             return None
-        one = Wanted(
+        one = OldLoad(
             id=key,
             comment=comment,
             source=source,
@@ -159,25 +155,23 @@ class _Mapped:
         )
         return {"type": "sqlalchemy", "url": secret}
 
-    def _pattern(self, one: Wanted, word: str) -> None:
+    def _pattern(self, one: OldLoad, word: str) -> None:
         own = {folded(name): pattern for name, pattern in self.mapping.patterns.items()}
         implied = INCREMENTAL if one.watermark else "full_reload"
         one.pattern = own.get(folded(word)) or _PATTERNS.get(folded(word), implied)
-        if one.pattern == "snapshot_merge" and folded(word) in {"merge", "upsert"} - own.keys():
-            one.pattern = INCREMENTAL if one.watermark else one.pattern
-            one.more |= {} if one.watermark else {"deletes": "ignore"}
+        if folded(word) in {"merge", "upsert"} - own.keys():  # neither ever deleted a row
+            if one.watermark:
+                one.pattern = INCREMENTAL
+            else:
+                one.more["deletes"] = "ignore"
         elif word and folded(word) not in own | _PATTERNS:
             what = f"The load type {word!r} is not known here, so it is {one.pattern}."
             one.notes.append((what, "Check its `pattern`."))
 
-    def _frequency(self, one: Wanted, text: str) -> None:
+    def _frequency(self, one: OldLoad, text: str) -> None:
         if not text:
             return
-        schedule = _SCHEDULES.get(folded(text), text)
-        if every := re.fullmatch(
-            r"(?:every)?(\d{1,2})(?:(m|mins?|minutes?)|h|hours?)", folded(text)
-        ):
-            schedule = f"*/{every[1]} * * * *" if every[2] else f"0 */{every[1]} * * *"
+        schedule = _as_cron(text)
         name = slug(text.replace("*", " x "))
         one.tags = [name]
         self.batches[name] = {"select": [f"tag:{name}"], "schedule": schedule}
@@ -195,7 +189,7 @@ class _Mapped:
                 "Check each `schedule`, and give it a `timezone`.",
             )
 
-    def _place(self, pairs: list[tuple[Row, Wanted]]) -> None:
+    def _place(self, pairs: list[tuple[Row, OldLoad]]) -> None:
         draft, columns = self.draft, self.mapping.loads
         target = named_target(draft, [one.source for _, one in pairs])
         paths = [path for row, _ in pairs if (path := row.text(columns.target_path))]
@@ -219,11 +213,12 @@ class _Mapped:
                 parts = (row.text(columns.target_schema), *table.split("."))
                 one.target_table = ".".join(map(unbracketed, filter(None, parts)))
 
-    def _transforms(self, loads: dict[str, Wanted]) -> list[tuple[Wanted, str]]:
+    def _transforms(self, loads: dict[str, OldLoad]) -> list[tuple[OldLoad, str]]:
         """Puts the rules on the loads, and gives each notebook with its load."""
         part, notebooks = self.mapping.transforms, []
-        for row in self._rows(part) if part else ():
-            assert part
+        if part is None:
+            return []
+        for row in self._rows(part):
             one = loads.get(row.key(part.load))
             if one is None:
                 what = f"{row.place} is left out, since it belongs to no imported load."
@@ -233,7 +228,7 @@ class _Mapped:
                 notebooks += [(one, path)] if (path := row.text(part.notebook)) else []
         return notebooks
 
-    def _notebooks(self, notebooks: list[tuple[Wanted, str]]) -> None:
+    def _notebooks(self, notebooks: list[tuple[OldLoad, str]]) -> None:
         draft, stage = self.draft, None
         remote = draft.chosen(draft.request.notebooks, "--notebooks", ["databricks", "fabric"])
         names = draft.job_names([[f"transform {one.name}"] for one, _ in notebooks])
@@ -254,7 +249,7 @@ class _Mapped:
                 stage=stage,
                 depends_on=[one.name],
                 tags=one.tags,
-                enabled=switch(one.enabled),
+                enabled=off_or_none(one.enabled),
             )
             draft.jobs[name] = DraftJob(name, f"{stage}-notebooks", "tasks", fields, one.comment)
             draft.leave(
@@ -265,7 +260,20 @@ class _Mapped:
             )
 
 
-def _apply_rules(one: Wanted, row: Row, column: str | None) -> None:
+def _as_cron(frequency: str) -> str:
+    """The text itself if cron cannot say it: `*/45` would start at 0 and 45 minutes past."""
+    every = re.fullmatch(r"(?:every)?(\d{1,4})(?:(m|mins?|minutes?)|h|hours?)", folded(frequency))
+    if not every or re.search(r"\d[.,]\d", frequency):
+        return _SCHEDULES.get(folded(frequency), frequency)
+    minutes = int(every[1]) * (1 if every[2] else 60)
+    if 0 < minutes < 60 and 60 % minutes == 0:
+        return f"*/{minutes} * * * *"
+    if minutes and minutes % 60 == 0 and 24 * 60 % minutes == 0:
+        return f"0 */{minutes // 60} * * *"
+    return frequency
+
+
+def _apply_rules(one: OldLoad, row: Row, column: str | None) -> None:
     try:
         rules: Any = row.json(column) or {}
         renames = {old: new.strip() for old, new in (rules.pop("column_renames", 0) or {}).items()}

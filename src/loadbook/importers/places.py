@@ -12,12 +12,13 @@ from loadbook.spec.passwords import passwords_in
 from loadbook.spec.values import SECRET_NAME
 
 SERVERS = ("sqlserver", "postgres", "mysql", "oracle")
+# The first match wins: "Oracle REST" is an API, and "MySQL Server" is not SQL Server.
 _KINDS = {
-    "sqlserver": r"sqlserver|mssql|azuresql|sqldb|sqlmi|synapse|^sql$",
+    "rest": r"^rest|rest$|^api|api$|restapi|restservice|http|odata",
     "postgres": r"postgre|^pg$",
     "mysql": r"mysql|maria",
+    "sqlserver": r"sqlserver|mssql|azuresql|sqldb|sqlmi|synapse|^sql$",
     "oracle": r"oracle",
-    "rest": r"rest|api|http|odata",
     "files": r"file|csv|parquet|json|excel|ftp|blob|adls|^s3$",
 }
 _FILE_DATABASES = {".duckdb": "duckdb", ".sqlite": "sqlite", ".sqlite3": "sqlite", ".db": "sqlite"}

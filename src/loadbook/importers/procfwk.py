@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 
 from loadbook.importers import procfwk_tables as shapes
-from loadbook.importers.draft import Draft, DraftJob, Fields, slug, stated, switch
+from loadbook.importers.draft import Draft, DraftJob, Fields, off_or_none, slug, stated
 from loadbook.importers.places import secret_for, secret_named
 from loadbook.importers.procfwk_alerts import carry_alerts
 from loadbook.importers.rows import Row, folded
@@ -100,7 +100,7 @@ class _Framework:
                 pipeline=row.text("PipelineName"),
                 connection=connections[use],
                 stage=stage,
-                enabled=switch(row.flag("Enabled")),
+                enabled=off_or_none(row.flag("Enabled")),
             )
             job = DraftJob(name, stage, "tasks", fields, f"PipelineId {key}")
             self.jobs[key] = draft.jobs[name] = job
@@ -193,8 +193,8 @@ class _Framework:
             raise settings.fault("FailureHandling", "is not None, Simple or DependencyChain")
         shared = stated(
             on_failure=None if policy == "stop" else policy,
-            cancelled_blocks=switch(settings.flag("CancelledWorkerResultBlocks")),
-            unknown_blocks=switch(settings.flag("UnknownWorkerResultBlocks")),
+            cancelled_blocks=off_or_none(settings.flag("CancelledWorkerResultBlocks")),
+            unknown_blocks=off_or_none(settings.flag("UnknownWorkerResultBlocks")),
             precursor=self._precursor(),
         )
         in_use = settings.flag("UseExecutionBatches", default=False)
@@ -211,7 +211,7 @@ class _Framework:
             if not stages:
                 draft.leave(f"The batch {name} has no stages.", "Add it by hand if it is needed.")
                 continue
-            enabled = switch(in_use and row.flag("Enabled", default=False))
+            enabled = off_or_none(in_use and row.flag("Enabled", default=False))
             draft.add_batch(name, stated(stages=stages, **shared, enabled=enabled))
             if not in_use:
                 draft.leave(

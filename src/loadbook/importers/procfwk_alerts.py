@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from loadbook.importers import procfwk_tables as shapes
-from loadbook.importers.draft import Draft, Fields, free_name, stated, switch
+from loadbook.importers.draft import Draft, Fields, free_name, off_or_none, stated
 from loadbook.importers.rows import Row
 from loadbook.importers.tables import ControlTables
 from loadbook.spec.alerts import Alert
@@ -29,7 +29,7 @@ def carry_alerts(
             **audience,
             outcomes=list(outcomes),
             select=_selectors(draft, chosen),
-            enabled=switch(enabled),
+            enabled=off_or_none(enabled),
         )
     if not enabled:
         draft.leave(

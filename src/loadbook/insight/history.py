@@ -1,6 +1,7 @@
 """The catalog's versions: who published each, what it changed, and which runs used it."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -8,11 +9,13 @@ from datetime import datetime
 from sqlalchemy import func, select
 
 from loadbook.control.catalog import CatalogEdited, CatalogUnreadable
-from loadbook.control.schema import attempts, runs
+from loadbook.control.schema import attempts, catalog_changes, runs
 from loadbook.control.store import Control
 from loadbook.errors import LoadbookError, suggest
 from loadbook.spec.diff import Difference, diff
 from loadbook.spec.project import Specs
+
+NO_SPECS = Specs({}, (), {}, {})  # stands in where no version can be read
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,27 @@ def newest_specs(control: Control) -> Specs | None:
         return control.catalog.read(versions[-1].version) if versions else None
     except CatalogEdited:
         return None
+
+
+def change_counts(control: Control, versions: Collection[int]) -> dict[int, dict[str, int]]:
+    """How many entries of each section these versions changed."""
+    change = catalog_changes.c
+    query = (
+        select(change.version, change.section, func.count())
+        .where(control.scope.owns(catalog_changes), change.version.in_(versions))
+        .group_by(change.version, change.section)
+    )
+    found: dict[int, dict[str, int]] = defaultdict(dict)
+    with control.read() as db:
+        for version, section, size in db.execute(query):
+            found[version][section] = size
+    return found
+
+
+def runs_under(control: Control, version: int) -> int:
+    under = control.scope.owns(runs) & (runs.c.catalog_version == version)
+    with control.read() as db:
+        return db.scalar(select(func.count()).where(under)) or 0
 
 
 def _of_job(changes: dict[int, list[Difference]], job: str) -> dict[int, list[Difference]]:

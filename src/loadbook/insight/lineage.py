@@ -10,7 +10,7 @@ from loadbook.spec.project import Specs
 from loadbook.spec.tasks import Task
 
 Kind = Literal["source", "job", "group", "table", "target"]
-WIDEST = 12  # jobs drawn one by one at each remove from the one in focus
+WIDEST = 12  # jobs drawn one by one at each distance from the job in focus
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def detail(specs: Specs, chosen: Collection[str]) -> Graph:
 
 
 def around(specs: Specs, name: str, urgency: Mapping[str, int]) -> Graph:
-    """All that a job needs and feeds, with the tables. Of a crowd, the most urgent are drawn."""
+    """All that a job needs and feeds, with the tables. Of many, the most urgent are drawn."""
     needs = {job.name: job.depends_on for job in specs.jobs.values()}
     nodes = {name: _job(specs.jobs[name], with_table=False)}
     for links in (needs, dependents(specs)):

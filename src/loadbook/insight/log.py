@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Any
 
 from pydantic import ValidationError
-from sqlalchemy import ColumnElement, Connection, Row, Table, func, select
+from sqlalchemy import ColumnElement, Connection, Label, Row, Table, func, select
 
 from loadbook.control import calls
 from loadbook.control.schema import (
@@ -23,13 +23,13 @@ from loadbook.control.schema import (
 )
 from loadbook.control.store import Control
 from loadbook.errors import LoadbookError
-from loadbook.insight.history import newest_specs
+from loadbook.insight.history import NO_SPECS, newest_specs
+from loadbook.insight.liveness import attempt_status
 from loadbook.model.counts import Counts
 from loadbook.model.task import ActivityError
 from loadbook.spec import selection
 from loadbook.spec.documents import job_from
 from loadbook.spec.jobs import Load
-from loadbook.spec.project import Specs
 from loadbook.spec.tasks import Task
 
 FEW_JOBS = 20  # whose attempts are quicker found by job than by time
@@ -108,7 +108,7 @@ def log(
     jobs = None
     if chosen or exclude:
         jobs = jobs_ever(control, chosen, exclude)
-        # Joined to nothing, the name cannot draw SQLite to the index of each job's whole history.
+        # `job + ""` keeps SQLite off the index by job, where it would read their whole histories.
         by_job = len(jobs) <= FEW_JOBS and run is None and not failed
         wanted.append((attempts.c.job if by_job else attempts.c.job + "").in_(sorted(jobs)))
     if run is not None:
@@ -124,21 +124,12 @@ def log(
                 its = unended.where(attempts.c.call == call, attempts.c.status == "running")
                 serials.update(db.scalars(its))
         elif last is None or run is not None or (jobs is not None and len(jobs) <= FEW_JOBS):
+            # `serial + 0` makes it find the rows by run or job and sort them, not scan by serial.
             serials = {*db.scalars(found.order_by((serial + 0).desc()))}
         else:
             serials = {*db.scalars(found.order_by(attempts.c.started_at.desc(), serial.desc()))}
-        return list(entries_by_serial(control, db, sorted(serials)[-(last or 0) :], lost).values())
-
-
-def entries(
-    control: Control, wanted: Sequence[ColumnElement[bool]], last: int | None = None
-) -> list[LogEntry]:
-    """The attempts that meet these conditions, oldest first. They should suit an index."""
-    lost = calls.lost(control.database, control.scope)
-    found = select(attempts.c.serial).where(control.scope.owns(attempts), *wanted)
-    with control.read() as db:
-        serials = db.scalars(found.order_by(attempts.c.serial.desc()).limit(last)).all()
-        return list(entries_by_serial(control, db, serials, lost).values())
+        shown = sorted(serials)[-last:] if last else serials
+        return list(entries_by_serial(control, db, shown, lost).values())
 
 
 def entries_by_serial(
@@ -160,11 +151,10 @@ def entries_by_serial(
     return found
 
 
-def as_it_stands(row: Row[Any], lost: Mapping[str, str]) -> tuple[str, str | None]:
-    """An attempt's status and error, allowing for a process that could not record its end."""
-    if row.status == "running" and row.call in lost:
-        return "unknown", calls.interrupted(row.kind, lost[row.call])
-    return row.status, row.error
+def of_remote_run(serial: ColumnElement[int], name: str) -> Label[Any]:
+    """A column of an attempt's latest remote run."""
+    its = select(remote_runs.c[name]).where(remote_runs.c.attempt_serial == serial)
+    return its.order_by(remote_runs.c.asked_at.desc()).limit(1).scalar_subquery().label(name)
 
 
 def _belonging(
@@ -185,7 +175,7 @@ def _entry(
     errors: Sequence[Row[Any]],
     lost: Mapping[str, str],
 ) -> LogEntry:
-    status, error = as_it_stands(row, lost)
+    status, error = attempt_status(row, lost)
     values = {
         **row._asdict(),
         "status": status,
@@ -218,7 +208,7 @@ def jobs_ever(control: Control, chosen: Sequence[str], exclude: Sequence[str]) -
         known = {*db.scalars(select(job_states.c.job).where(owns(job_states)))}
     if chosen and not exclude and known.issuperset(chosen):  # which spares reading the catalog
         return {*chosen}
-    jobs = dict((newest_specs(control) or Specs({}, (), {}, {})).jobs)
+    jobs = dict((newest_specs(control) or NO_SPECS).jobs)
     with control.read() as db:
         for job in known - jobs.keys():
             its = select(attempts.c.spec).where(owns(attempts), attempts.c.job == job)

@@ -15,7 +15,7 @@ from loadbook.control.scope import Scope
 from loadbook.control.store import Control
 from loadbook.control.verifications import last_verifications
 from loadbook.insight.history import newest_specs
-from loadbook.insight.log import as_it_stands
+from loadbook.insight.liveness import attempt_status, job_status
 from loadbook.insight.reports import report
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -54,7 +54,7 @@ def metrics(control: Control) -> str:
         samples = [
             *(one for row in _jobs(db, scope) for one in _of_job(row, states.get(row.job), lost)),
             *(
-                ("job_differing_rows", {"job_name": job}, found.unmended)
+                ("job_differing_rows", {"job_name": job}, found.unrepaired)
                 for job, found in sorted(last_verifications(db, scope).items())
                 if job in states
             ),
@@ -87,10 +87,9 @@ def _jobs(db: Connection, scope: Scope) -> Iterable[Row[Any]]:
 
 
 def _of_job(row: Row[Any], freshness: str | None, lost: Mapping[str, str]) -> Iterator[Sample]:
-    job, last = {"job_name": row.job}, as_it_stands(row, lost)[0]
+    job, last = {"job_name": row.job}, attempt_status(row, lost)[0]
     facts = {n: getattr(row, n) for n in ("stage", "owner", "source", "target", "target_table")}
-    held = "paused" if row.pause else "blocked" if row.blocked_in_run else None
-    status = "disabled" if freshness == "disabled" else held or last or "never_run"
+    status = "disabled" if freshness == "disabled" else job_status(row, lost) or "never_run"
     yield "job_info", {**job, "kind": row.job_kind, **facts}, 1
     yield "job_status", {**job, "status": status}, 1
     yield "job_failed", job, int(last in ("failed", "unknown") and status != "disabled")

@@ -29,7 +29,7 @@ class Obstacle:
     kind: str  # catalog, disabled, paused, no_batch, lease, dependency, precursor or stage
     message: str
     advice: str
-    command: tuple[str, ...] = ()  # the words after `loadbook`
+    next_step: tuple[str, ...] = ()  # the words after `loadbook`
 
 
 def in_specs(specs: Specs, job: Load | Task, has_batch: bool) -> Iterator[Obstacle]:

@@ -9,13 +9,14 @@ from sqlalchemy import ColumnElement, TextClause, bindparam, func, select
 from loadbook.control import calls
 from loadbook.control.schema import FAILED, attempts, job_states
 from loadbook.control.store import Control
-from loadbook.insight.log import LogEntry, as_it_stands, entries_by_serial
+from loadbook.insight.liveness import attempt_status, job_status
+from loadbook.insight.log import LogEntry, entries_by_serial
 
 Condition = ColumnElement[bool] | TextClause
 
 
 @dataclass(frozen=True)
-class Glimpse:
+class AttemptSummary:
     run: int
     status: str
     started_at: datetime
@@ -24,7 +25,9 @@ class Glimpse:
     rows_written: int
 
 
-def glimpses(control: Control, jobs: Iterable[str], most: int) -> dict[str, list[Glimpse]]:
+def latest_attempts(
+    control: Control, jobs: Iterable[str], most: int
+) -> dict[str, list[AttemptSummary]]:
     """Each job's latest attempts in runs, oldest first."""
     lost = calls.lost(control.database, control.scope)
     figures = ("started_at", "seconds", "rows_read", "rows_written")
@@ -41,7 +44,7 @@ def glimpses(control: Control, jobs: Iterable[str], most: int) -> dict[str, list
     with control.read() as db:
         return {
             job: [
-                Glimpse(row.run, as_it_stands(row, lost)[0], *row[: len(figures)])
+                AttemptSummary(row.run, attempt_status(row, lost)[0], *row[: len(figures)])
                 for row in db.execute(query, {"job": job}).all()[::-1]
             ]
             for job in jobs
@@ -58,16 +61,11 @@ def statuses(control: Control, jobs: Collection[str]) -> dict[str, str]:
         .outerjoin_from(job_states, attempts, attempts.c.serial == state.last_attempt)
         .where(control.scope.owns(job_states), state.job.in_(jobs))
     )
-    found = {}
     with control.read() as db:
-        for row in db.execute(query):
-            held = "paused" if row.pause else "blocked" if row.blocked_in_run else None
-            if status := held or as_it_stands(row, lost)[0]:
-                found[row.job] = status
-    return found
+        return {row.job: status for row in db.execute(query) if (status := job_status(row, lost))}
 
 
-def reach(control: Control, most: int) -> datetime | None:
+def time_of_nth_latest(control: Control, most: int) -> datetime | None:
     """How far back the latest so many attempts go. None if there are no more than that."""
     newest = select(attempts.c.started_at).where(control.scope.owns(attempts))
     newest = newest.order_by(attempts.c.started_at.desc())

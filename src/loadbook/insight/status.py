@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Label, Row, func, select
+from sqlalchemy import Connection, Row, func, select
 
 from loadbook.control import calls, interventions, schema
 from loadbook.control.alert_queue import count_undelivered
@@ -14,12 +14,13 @@ from loadbook.control.freshness import Lapse, late_jobs
 from loadbook.control.interventions import Intervention
 from loadbook.control.positions import Sighting
 from loadbook.control.runs import Standing
-from loadbook.control.schema import attempts, job_states, remote_runs, runs
+from loadbook.control.schema import attempts, job_states, runs
 from loadbook.control.store import Control
 from loadbook.control.verifications import FailedCheck, failed_checks, last_verifications
 from loadbook.errors import LoadbookError
-from loadbook.insight.history import newest_specs
-from loadbook.insight.log import as_it_stands
+from loadbook.insight.history import NO_SPECS, newest_specs
+from loadbook.insight.liveness import attempt_status, how_run_died
+from loadbook.insight.log import of_remote_run
 from loadbook.spec import selection
 from loadbook.spec.jobs import Load
 from loadbook.spec.project import Batch, Specs
@@ -112,24 +113,24 @@ def status(
 ) -> Status:
     """`jobs_of` is the engine's rule for what a batch runs. A selection narrows `jobs` only."""
     scope, versions = control.scope, control.catalog.versions()
-    specs = newest_specs(control) or Specs({}, (), {}, {})
+    specs = newest_specs(control) or NO_SPECS
     names = selection.select(specs, chosen, exclude)
     order = {stage.name: place for place, stage in enumerate(specs.stages)}
     chosen_jobs = sorted(
         (specs.jobs[name] for name in names), key=lambda j: (order[j.stage], j.name)
     )
+    enabled = _enabled_jobs(specs)
     seen = look(specs) if look else None
     lost = calls.lost(control.database, scope)
     with control.read() as db:
-        asking = _Asking(control, db, lost, {batch.precursor for batch in specs.batches.values()})
-        latest = asking.runs(lambda batch: jobs_due(specs, batch, jobs_of))
-        stages = {stage.name for stage in specs.stages if stage.enabled}
-        expected = [job for job in chosen_jobs if job.enabled and job.stage in stages]
+        ledger = _Ledger(control, db, specs, lost)
+        latest = ledger.runs(lambda batch: jobs_due(specs, batch, jobs_of))
+        expected = [job for job in chosen_jobs if job.name in enabled]
         late = late_jobs(db, scope, expected, datetime.now(UTC))
-        jobs = tuple(_with_lapse(asking.job(job), late.get(job.name)) for job in chosen_jobs)
+        jobs = tuple(_with_lapse(ledger.job(job), late.get(job.name)) for job in chosen_jobs)
         verified = last_verifications(db, scope)
         jobs = tuple(
-            replace(job, differences=verified[job.job].unmended) if job.job in verified else job
+            replace(job, differences=verified[job.job].unrepaired) if job.job in verified else job
             for job in jobs
         )
         undelivered = count_undelivered(db, scope)
@@ -155,17 +156,21 @@ def standing_of(
     lost: Mapping[str, str],
 ) -> tuple[JobStatus, list[JobStatus], list[RunStatus]]:
     """Of one job, of those that it depends on, and of the latest runs of these batches."""
-    stages = {stage.name for stage in specs.stages if stage.enabled}
-    expected = {n: one for n, one in specs.jobs.items() if one.enabled and one.stage in stages}
+    enabled = _enabled_jobs(specs)
     with control.read() as db:
-        asking = _Asking(control, db, lost, {batch.precursor for batch in specs.batches.values()})
-        latest = asking.runs(lambda b: jobs_due(specs, b, jobs_of) if b in batches else None)
-        late = late_jobs(db, control.scope, [job] * (job.name in expected), datetime.now(UTC))
+        ledger = _Ledger(control, db, specs, lost)
+        latest = ledger.runs(lambda b: jobs_due(specs, b, jobs_of) if b in batches else None)
+        late = late_jobs(db, control.scope, [job] if job.name in enabled else [], datetime.now(UTC))
     return (
-        _with_lapse(asking.job(job), late.get(job.name)),
-        [asking.job(expected[name]) for name in job.depends_on if name in expected],
+        _with_lapse(ledger.job(job), late.get(job.name)),
+        [ledger.job(enabled[name]) for name in job.depends_on if name in enabled],
         [run for run in latest if run.batch in batches],
     )
+
+
+def _enabled_jobs(specs: Specs) -> dict[str, Load | Task]:
+    stages = {stage.name for stage in specs.stages if stage.enabled}
+    return {name: job for name, job in specs.jobs.items() if job.enabled and job.stage in stages}
 
 
 def _with_lapse(job: JobStatus, lapse: Lapse | None) -> JobStatus:
@@ -180,24 +185,16 @@ def jobs_due(specs: Specs, batch: str, jobs_of: JobsOf) -> Collection[str] | Non
         return None
 
 
-def _remote(serial: ColumnElement[int], name: str) -> Label[Any]:
-    """A column of the attempt's latest remote run."""
-    its = select(remote_runs.c[name]).where(remote_runs.c.attempt_serial == serial)
-    return its.order_by(remote_runs.c.asked_at.desc()).limit(1).scalar_subquery().label(name)
+class _Ledger:
+    """Reads every job's state once, and answers for jobs and runs from it."""
 
-
-class _Asking:
     def __init__(
-        self,
-        control: Control,
-        db: Connection,
-        lost: Mapping[str, str],
-        precursors: Collection[str | None],
+        self, control: Control, db: Connection, specs: Specs, lost: Mapping[str, str]
     ) -> None:
         self._db = db
         self._scope, self._owns = control.scope, control.scope.owns
         self._lost = lost
-        self._precursors = precursors
+        self._precursors = {batch.precursor for batch in specs.batches.values()}
         self._paused = interventions.paused(db, control.scope)
         last, good, placed = (attempts.alias() for _ in range(3))
         shown = ("kind", "status", "call", "run", "rows_read", "rows_written", "seconds", "error")
@@ -208,8 +205,8 @@ class _Asking:
                 good.c.ended_at.label("last_succeeded_at"),
                 placed.c.watermark_to.label("watermark"),
                 (last.c.abandoned & (placed.c.kind == "rollback")).label("rolled_back"),
-                _remote(last.c.serial, "remote_id"),
-                _remote(last.c.serial, "link"),
+                of_remote_run(last.c.serial, "remote_id"),
+                of_remote_run(last.c.serial, "link"),
             )
             .outerjoin_from(job_states, last, last.c.serial == job_states.c.last_attempt)
             .outerjoin(good, good.c.serial == job_states.c.last_success)
@@ -228,7 +225,7 @@ class _Asking:
             run, why = state.blocked_in_run, state.blocked_because
             shown = replace(shown, status="blocked", run=run, error=why)
         else:
-            word, error = as_it_stands(state, self._lost)
+            word, error = attempt_status(state, self._lost)
             shown = replace(
                 shown,
                 status=word,
@@ -257,7 +254,7 @@ class _Asking:
             self._run(
                 row,
                 due(row.batch) or (),
-                [call.id for call in at_work if call.run == row.run],
+                how_run_died(row, at_work, self._lost),
                 [
                     other.business_date
                     for other in every
@@ -272,10 +269,8 @@ class _Asking:
         )
 
     def _run(
-        self, run: Row[Any], due: Collection[str], its_calls: Sequence[str], earlier: Sequence[str]
+        self, run: Row[Any], due: Collection[str], died: str | None, earlier: Sequence[str]
     ) -> RunStatus:
-        deserted = run.status in calls.LIVE and set(its_calls) <= self._lost.keys()
-        died = next((self._lost[c] for c in its_calls), "its process is gone") if deserted else None
         succeeded, running, troubles, remote_open = self._attempted(run.run)
         paused = (self._paused.keys() & due) - {*succeeded, *running}
         blocked = [
@@ -314,8 +309,9 @@ class _Asking:
         )
 
     def _attempted(self, run: int) -> tuple[list[str], list[str], list[Trouble], list[str]]:
+        """The jobs that succeeded, are running, did neither, and left a remote run open."""
         columns = ("job", "kind", "attempt", "call", "error", *Standing.COLUMNS)
-        remote = (_remote(attempts.c.serial, name) for name in ("link", "is_open"))
+        remote = (of_remote_run(attempts.c.serial, name) for name in ("link", "is_open"))
         query = (
             select(*(attempts.c[name] for name in columns), *remote)
             .where(self._owns(attempts), attempts.c.run == run)
@@ -327,11 +323,11 @@ class _Asking:
             standings[row.job] = standings.get(row.job, Standing()).then(row)
             if not row.abandoned:
                 last[row.job] = row
-            if row.is_open and as_it_stands(row, self._lost)[0] != "running":
+            if row.is_open and attempt_status(row, self._lost)[0] != "running":
                 unwatched.append(row.job)
         succeeded, running, troubles = [], [], []
         for job, row in last.items():
-            word, error = as_it_stands(row, self._lost)
+            word, error = attempt_status(row, self._lost)
             if standings[job].is_done:
                 succeeded.append(job)
             elif word == "running":

@@ -12,12 +12,13 @@ from sqlalchemy import ColumnElement, Connection, Row, case, distinct, func, sel
 from loadbook.control import calls, interventions, schema
 from loadbook.control.catalog import CatalogEdited, CatalogUnreadable
 from loadbook.control.runs import Standing
-from loadbook.control.schema import attempts, job_states, remote_runs, runs
+from loadbook.control.schema import attempts, job_states, runs
 from loadbook.control.store import Control
 from loadbook.control.verifications import FailedCheck, failed_checks
-from loadbook.errors import LoadbookError
-from loadbook.insight.log import as_it_stands
-from loadbook.insight.status import JobsOf
+from loadbook.insight.history import NO_SPECS
+from loadbook.insight.liveness import attempt_status, how_run_died
+from loadbook.insight.log import of_remote_run
+from loadbook.insight.status import JobsOf, jobs_due
 from loadbook.spec.project import Specs
 
 
@@ -158,20 +159,16 @@ def _owed(control: Control, head: RunHead, jobs_of: JobsOf) -> tuple[Specs, Coll
     try:
         specs = control.catalog.read(head.catalog_version)
     except (CatalogEdited, CatalogUnreadable):
-        return Specs({}, (), {}, {}), ()
-    try:
-        return specs, jobs_of(specs, specs.batches[head.batch])
-    except (KeyError, LoadbookError):
-        return specs, ()
+        return NO_SPECS, ()
+    return specs, jobs_due(specs, head.batch, jobs_of) or ()
 
 
 def _attempts(db: Connection, control: Control, run: int) -> dict[str, list[Row[Any]]]:
     """By job, in order of starting."""
     names = ("serial", "job", "attempt", "kind", "call", "started_at", "ended_at", "error")
-    remote = select(remote_runs.c.link).where(remote_runs.c.attempt_serial == attempts.c.serial)
     query = select(
         *(attempts.c[name] for name in (*names, "rows_written", *Standing.COLUMNS)),
-        remote.order_by(remote_runs.c.asked_at.desc()).limit(1).scalar_subquery().label("link"),
+        of_remote_run(attempts.c.serial, "link"),
     ).where(control.scope.owns(attempts), attempts.c.run == run)
     by_job: dict[str, list[Any]] = defaultdict(list)
     for row in sorted(db.execute(query), key=lambda row: row.serial):
@@ -180,7 +177,7 @@ def _attempts(db: Connection, control: Control, run: int) -> dict[str, list[Row[
 
 
 def _try(row: Row[Any], lost: Mapping[str, str]) -> Try:
-    status, error = as_it_stands(row, lost)
+    status, error = attempt_status(row, lost)
     return Try(row.attempt, status, row.started_at, row.ended_at, row.rows_written, error, row.link)
 
 
@@ -188,7 +185,14 @@ def _among(control: Control, batch: str | None, status: str | None) -> list[Colu
     wanted = [control.scope.owns(runs)]
     if batch:
         wanted.append(runs.c.batch == batch)
-    if status:
+    if status in ("running", "failed"):  # a run that died is stored as live, and is a failure
+        lost = calls.lost(control.database, control.scope)
+        with control.read() as db:
+            is_at_work = runs.c.run.in_(calls.runs_at_work(db, control.scope, lost) - {None})
+        live = runs.c.status.in_(calls.LIVE)
+        failed = (runs.c.status == "failed") | (live & ~is_at_work)
+        wanted.append(live & is_at_work if status == "running" else failed)
+    elif status:
         wanted.append(runs.c.status == status)
     return wanted
 
@@ -198,15 +202,12 @@ def _heads(
 ) -> list[RunHead]:
     lost = calls.lost(control.database, control.scope)
     newest = select(runs).where(*wanted).order_by(runs.c.run.desc()).offset(skipped).limit(size)
-    at_work = select(schema.calls.c.id, schema.calls.c.run).where(control.scope.owns(schema.calls))
+    at_work = select(schema.calls).where(control.scope.owns(schema.calls))
     with control.read() as db:
-        rows, its_calls = db.execute(newest).all(), db.execute(at_work).all()
+        rows, every_call = db.execute(newest).all(), db.execute(at_work).all()
     heads = []
     for row in rows:
-        fates = [lost.get(call.id) for call in its_calls if call.run == row.run]
-        died = None
-        if row.status in calls.LIVE and all(fates):
-            died = fates[0] if fates else "its process is gone"
+        died = how_run_died(row, every_call, lost)
         heads.append(
             RunHead(
                 row.run,

@@ -107,8 +107,7 @@ def why(
         last, good, bad = (entries.get(serial or 0) for serial in serials)
         failures = _failures_since(control, db, name, serials[1])
         verification = last_verifications(db, control.scope, name).get(name)
-        is_busy = isinstance(job, Load) and calls.any_at_work(db)
-        address = address_of(job) if is_busy and isinstance(job, Load) else None
+        address = address_of(job) if isinstance(job, Load) and calls.any_at_work(db) else None
         held = list(obstacles.lease_holder(db, address, serials[0], lost))
         changes = _changes(control, db, specs, job, good) if good else []
     # The latest run that still owes it decides what holds it back, and what to rerun.
@@ -184,9 +183,9 @@ def _next_step(
 ) -> tuple[str, tuple[str, ...]]:
     only = ("-s", found.job)
     if found.status == "running":
-        return "It is running. Follow it:", ("log", *only, "--last", "1")
+        return "It is running. Follow it:", ("log", *only, "--limit", "1")
     if found.blocked_by or batch is None:
-        return found.blocked_by[0].advice, found.blocked_by[0].command
+        return found.blocked_by[0].advice, found.blocked_by[0].next_step
     if run and run.status in calls.LIVE and found.job in run.not_started:
         return f"Run {run.run} is at work and has not reached it yet. Follow it:", ("status",)
     if run:
@@ -195,7 +194,10 @@ def _next_step(
         if run.status in calls.LIVE or found.status == "never_run":
             return f"Run it in run {run.run}:", (*resume, *only)
         return f"{lead} run {run.run}. What succeeded in it is not redone:", resume
-    if found.verification and found.verification.unmended:
+    if found.verification and found.verification.unrepaired:
+        if found.verification.backfilled:
+            advice = "A backfill may have mended what its last verification found. Check again:"
+            return advice, ("verify", *only)
         return "Its last verification found differences. Mend them:", ("verify", *only, "--repair")
     for one in reversed(runs):
         if errors := [check.error for check in one.failed_checks if check.job == found.job]:

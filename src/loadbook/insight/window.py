@@ -7,8 +7,8 @@ from loadbook.errors import LoadbookError
 from loadbook.spec.values import parse_duration
 
 When = str | date | datetime | timedelta
-_DAWN = datetime(1970, 1, 1, tzinfo=UTC)
-_DUSK = datetime(9000, 1, 1, tzinfo=UTC)
+_EARLIEST = datetime(1970, 1, 1, tzinfo=UTC)
+_LATEST = datetime(9000, 1, 1, tzinfo=UTC)
 
 
 def moment(given: When, now: datetime, option: str) -> datetime:
@@ -17,10 +17,10 @@ def moment(given: When, now: datetime, option: str) -> datetime:
         if isinstance(given, str):
             given = _parsed(given.strip())
         if isinstance(given, timedelta):
-            return now - min(given, now - _DAWN)
+            return now - min(given, now - _EARLIEST)
         if not isinstance(given, datetime):
             given = datetime.combine(given, time())
-        return min(max(given if given.tzinfo else given.replace(tzinfo=UTC), _DAWN), _DUSK)
+        return min(max(given if given.tzinfo else given.replace(tzinfo=UTC), _EARLIEST), _LATEST)
     except ValueError:
         raise LoadbookError(
             f"{option} {given!r} is not a time. Write 6h or 30d for so long ago, a date such as "
@@ -30,7 +30,7 @@ def moment(given: When, now: datetime, option: str) -> datetime:
 
 def _parsed(text: str) -> datetime | timedelta:
     if text.lower() == "all":
-        return _DAWN
+        return _EARLIEST
     return datetime.fromisoformat(text) if re.match(r"\d{4}-", text) else parse_duration(text)
 
 

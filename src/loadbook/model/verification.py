@@ -46,7 +46,7 @@ class Verification:
     rows_read: int = 0
     quick: bool = False  # only the key ranges whose sums differ were read
     repaired: bool = False  # a repair left nothing that differs
-    mended: int = 0  # of the differences, those that a repair set right
+    rows_repaired: int = 0  # of the differences, those that a repair set right
     seconds: float = 0.0
     samples: tuple[Sample, ...] = ()
     notes: tuple[str, ...] = ()

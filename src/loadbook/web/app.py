@@ -16,8 +16,8 @@ from starlette.types import ASGIApp
 
 from loadbook.engine.planning.workspace import Workspace
 from loadbook.errors import LoadbookError
-from loadbook.insight.versions import RememberingCatalog, Shelf
 from loadbook.web import formats
+from loadbook.web.catalog_cache import CachedCatalog, SpecsCache
 from loadbook.web.guard import Door, Guard
 from loadbook.web.pages import catalog, graph, job, jobs, reports, runs
 from loadbook.web.visit import BadAddress, NotFound, Spell, View, Visit
@@ -61,7 +61,7 @@ class _Site:
     def __init__(self, here: Workspace, spell: Spell) -> None:
         self._here = here
         self._spell = spell
-        self._shelf = Shelf()
+        self._cache = SpecsCache()
         folder = files("loadbook.web") / "static"
         self._files = {name: (folder / name).read_bytes() for name in _STATIC}
         self._templates = formats.templates()
@@ -102,7 +102,7 @@ class _Site:
                 return PlainTextResponse("")
             if control is None or not (control.catalog.versions() or page is reports.metrics):
                 return self._render(request, "welcome.html")
-            control.catalog = RememberingCatalog(control, self._shelf)
+            control.catalog = CachedCatalog(control, self._cache)
             query = {k: v.strip() for k, v in request.query_params.items() if v.strip()}
             asked = query | request.path_params
             if any("\0" in value for value in asked.values()):

@@ -103,8 +103,8 @@ def templates() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    ours = (look, web_link, compact, heading, clock, zone, plain, brief)
-    shared = (words.number, words.span, words.moment, words.ago, words.rows, words.some)
+    ours = (look, web_link, heading, clock, zone, plain, brief)
+    shared = (words.number, words.span, words.moment, words.ago, words.rows)
     environment.filters.update({one.__name__: one for one in (*ours, *shared, about_size)})
     environment.filters.update(counted=words.count, tally=words.tally)
     environment.globals["address"] = address

@@ -34,6 +34,8 @@ _HEADERS = {
 
 @dataclass(frozen=True)
 class Door:
+    """Where the console listens, the host names that it answers to, and its token."""
+
     address: str
     names: frozenset[str]
     token: str | None = field(repr=False)

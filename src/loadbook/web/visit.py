@@ -8,7 +8,7 @@ from urllib.parse import quote, urlencode
 
 from loadbook.control.store import Control
 from loadbook.errors import LoadbookError
-from loadbook.insight.history import newest_specs
+from loadbook.insight.history import NO_SPECS, newest_specs
 from loadbook.spec.project import Specs
 
 Spell = Callable[..., str]  # from a command's words to a line for this project and environment
@@ -57,7 +57,7 @@ class Visit:
 
     @cached_property
     def specs(self) -> Specs:
-        return newest_specs(self.control) or Specs({}, (), {}, {})
+        return newest_specs(self.control) or NO_SPECS
 
     def number(self, name: str) -> int | None:
         if (text := self.asked.get(name)) is None:

@@ -137,6 +137,8 @@ def _verified(found: Why) -> Styled:
     tally = f"{last.missing:,} missing, {last.extra:,} extra, {last.changed:,} changed"
     if last.reloaded:
         return f"{when}: {tally}; read whole since"
+    if last.backfilled:
+        return f"{when}: {tally}; backfilled since", "yellow"
     return f"{when}: {tally}; repaired" if last.repaired else (f"{when}: {tally}", "yellow")
 
 

@@ -183,6 +183,16 @@ def on_table(
             supervisor.note("info", f"{refusal} Starting again from the table's receipt.")
 
 
+def last_check(cancel: Cancel, supervisor: Supervisor) -> Callable[[], None]:
+    """For a target to call just before it commits."""
+
+    def check() -> None:
+        cancel.check()
+        supervisor.check_lease()
+
+    return check
+
+
 def _commit_receipt(table: Table, receipt: Receipt, supervisor: Supervisor) -> None:
     """An empty commit. A holder that had only stalled finds its own commit refused after it."""
     following = replace(receipt, sequence=receipt.sequence + 1)

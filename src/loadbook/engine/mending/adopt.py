@@ -6,11 +6,12 @@ from typing import Literal
 
 from loadbook.engine.events import Event, JobNoted
 from loadbook.engine.load import Ports
-from loadbook.engine.load.adoption.taking import Findings, Wishes, adopt_load, examine_load
+from loadbook.engine.load.adoption.taking import AdoptOptions, Findings, adopt_load, examine_load
+from loadbook.engine.mending.desk import MendRequest, desk_for, load_named
 from loadbook.engine.operations import operate
 from loadbook.engine.planning.publish import Tell, catalog_to_run
-from loadbook.engine.planning.workspace import Workspace, sound_specs
-from loadbook.errors import LoadbookError, suggest
+from loadbook.engine.planning.workspace import Workspace
+from loadbook.errors import LoadbookError
 from loadbook.model.attempt import Attempt, Outcome, Supervisor
 from loadbook.model.cancel import Cancel
 from loadbook.spec.jobs import Load
@@ -48,23 +49,23 @@ def adopt(
     here: Workspace, request: AdoptRequest, tell: Tell, on_result: Callable[[Adoption], object]
 ) -> list[Adoption]:
     """One refused table does not hold back the others."""
-    wishes = Wishes(request.watermark, request.scan, must_exist=request.job is not None)
+    options = AdoptOptions(request.watermark, request.scan, must_exist=request.job is not None)
     results = []
-    for result in (_examined if request.dry_run else _adopted)(here, request, wishes, tell):
+    for result in (_examined if request.dry_run else _adopted)(here, request, options, tell):
         on_result(result)
         results.append(result)
     return results
 
 
 def _adopted(
-    here: Workspace, request: AdoptRequest, wishes: Wishes, tell: Tell
+    here: Workspace, request: AdoptRequest, options: AdoptOptions, tell: Tell
 ) -> Iterator[Adoption]:
     found: dict[str, Findings] = {}
 
     def work(
         load: Load, attempt: Attempt, ports: Ports, supervisor: Supervisor, cancel: Cancel
     ) -> Outcome:
-        outcome, found[load.name] = adopt_load(load, attempt, ports, supervisor, cancel, wishes)
+        outcome, found[load.name] = adopt_load(load, attempt, ports, supervisor, cancel, options)
         return outcome
 
     def tell_but_notes(event: Event) -> None:
@@ -89,14 +90,17 @@ def _adopted(
 
 
 def _examined(
-    here: Workspace, request: AdoptRequest, wishes: Wishes, tell: Tell
+    here: Workspace, request: AdoptRequest, options: AdoptOptions, tell: Tell
 ) -> Iterator[Adoption]:
-    specs, owner = sound_specs(here.check_files()), (here.site.name, here.site.environment)
+    """From the specs that the real call would use: where protected, those that were applied."""
+    owner = (here.site.name, here.site.environment)
+    with desk_for(here, MendRequest(True, request.trigger, tell, None, None)) as desk:
+        specs = desk.specs
     with here.connections(specs) as connections:
         for name in _chosen(specs, request):
             load = specs.loads[name]
             try:
-                result = _result(name, examine_load(load, connections.ports(load), owner, wishes))
+                result = _result(name, examine_load(load, connections.ports(load), owner, options))
             except LoadbookError as error:
                 result = Adoption(name, "failed", error=here.secrets.redact(str(error)))
             yield replace(result, status="ready") if result.status == "adopted" else result
@@ -107,10 +111,7 @@ def _chosen(specs: Specs, request: AdoptRequest) -> list[str]:
     if job is not None and (request.select or request.exclude):
         raise LoadbookError("Name one job, or choose several with --select, but not both.")
     if job is not None:
-        if job not in specs.loads:
-            what = "is a task, and has no table" if job in specs.jobs else "is not a job"
-            raise LoadbookError(f"{job!r} {what}. {suggest(job, specs.loads)}")
-        return [job]
+        return [load_named(specs, job).name]
     if not (request.select or request.exclude):
         raise LoadbookError('Name a job, or choose several: --select "*" takes every load.')
     if request.watermark is not None:

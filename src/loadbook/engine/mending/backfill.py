@@ -3,7 +3,7 @@ come between chunks, and the receipt tells where to go on after a crash."""
 
 from dataclasses import replace
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 from loadbook.engine.load.course import Course, Start, set_course
 from loadbook.engine.load.intake import intake_for
@@ -19,7 +19,7 @@ from loadbook.model.attempt import Attempt, Outcome, Supervisor
 from loadbook.model.cancel import Cancel
 from loadbook.model.counts import Counts
 from loadbook.model.receipt import Backfilled
-from loadbook.model.source import Bound, Source
+from loadbook.model.source import Bound
 from loadbook.model.target import Change, Opening, Table
 from loadbook.model.writes import History
 from loadbook.spec.jobs import Load
@@ -68,7 +68,7 @@ def backfill(
         )
         succeeded = done.status == "succeeded"
         facts = {**result.facts, "chunks_done": number if succeeded else number - 1}
-        desk.stepped(replace(done, facts={**facts, "chunk": str(span)}))
+        desk.tell_result(replace(done, facts={**facts, "chunk": str(span)}))
         result = replace(
             done,
             counts=result.counts + done.counts if succeeded else result.counts,
@@ -138,7 +138,7 @@ def _start(load: Load, ports: Ports, table: Table) -> Start:
 def _cursor(start: Start, ports: Ports) -> Cursor:
     load = start.load
     if load.table:
-        course = set_course(start, cast(Source, ports.source).describe(load))
+        course = set_course(start, ports.database.describe(load))
         check_may_reread(start, course)
         assert course.cursor is not None
         return course.cursor

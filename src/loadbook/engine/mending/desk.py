@@ -12,7 +12,7 @@ from loadbook.control.catalog import Published
 from loadbook.control.entries import Operation
 from loadbook.control.store import Control
 from loadbook.engine.events import JobResult
-from loadbook.engine.executors import TableWork
+from loadbook.engine.executors import Executor, TableWork
 from loadbook.engine.operations import operate
 from loadbook.engine.planning.publish import Tell, catalog_to_run
 from loadbook.engine.planning.workspace import Workspace, sound_specs
@@ -56,6 +56,8 @@ class MendRequest:
 
 @dataclass(frozen=True)
 class Desk:
+    """What one call of a mending command works with: the project, its specs and its ledger."""
+
     here: Workspace
     request: MendRequest
     specs: Specs
@@ -63,11 +65,7 @@ class Desk:
     catalog: Published | None  # None in a dry run
 
     def load(self, job: str) -> Load:
-        if job in self.specs.tasks:
-            raise LoadbookError(f"{job!r} is a task, and has no table. Name a load.")
-        if job not in self.specs.loads:
-            raise LoadbookError(f"There is no job {job!r}. {suggest(job, self.specs.jobs)}")
-        return self.specs.loads[job]
+        return load_named(self.specs, job)
 
     @contextmanager
     def ports(self, load: Load) -> Iterator["Ports"]:
@@ -109,7 +107,7 @@ class Desk:
             return replace(plan, status="cancelled", error="It was declined, so nothing was done.")
         return plan if plan.dry_run else None
 
-    def operate(self, plan: Mended, kind: Operation, work: TableWork) -> Mended:
+    def operate(self, plan: Mended, kind: Operation, work: TableWork | Executor) -> Mended:
         assert self.control is not None
         assert self.catalog is not None
         here, request = self.here, self.request
@@ -120,9 +118,17 @@ class Desk:
         )
         return replace(plan, **vars(done))
 
-    def stepped(self, result: Mended) -> None:
+    def tell_result(self, result: Mended) -> None:
         if self.request.on_result:
             self.request.on_result(result)
+
+
+def load_named(specs: Specs, job: str) -> Load:
+    if job in specs.tasks:
+        raise LoadbookError(f"{job!r} is a task, and has no table. Name a load.")
+    if job not in specs.loads:
+        raise LoadbookError(f"There is no job {job!r}. {suggest(job, specs.jobs)}")
+    return specs.loads[job]
 
 
 @contextmanager

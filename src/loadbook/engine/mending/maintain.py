@@ -14,7 +14,7 @@ from loadbook.engine.dates import business_date
 from loadbook.engine.load.changes.tombstones import Tombstones
 from loadbook.engine.load.kept import drop_kept, expire_local
 from loadbook.engine.load.ports import Ports
-from loadbook.engine.load.starting import on_table
+from loadbook.engine.load.starting import last_check, on_table
 from loadbook.engine.mending.desk import Desk, Mended
 from loadbook.errors import LoadbookError
 from loadbook.model.attempt import Attempt, Outcome, Supervisor
@@ -45,14 +45,12 @@ class Maintained:
         return {**vars(self), "tables": [table.to_json() for table in self.tables]}
 
 
-def maintain(
-    desk: Desk, chosen: Sequence[str], exclude: Sequence[str], *, keep_history: bool = False
-) -> Maintained:
+def maintain(desk: Desk, chosen: Sequence[str], exclude: Sequence[str]) -> Maintained:
     """One table that fails does not hold back the others. A selection prunes no history."""
     specs = desk.specs
     names, retention = select(specs, chosen, exclude), specs.settings.retention
     loads = [load for name, load in specs.loads.items() if name in names]
-    prunes = not (keep_history or chosen or exclude)
+    prunes = not (chosen or exclude)
     result = Maintained(format_duration(retention), desk.request.dry_run, ())
     steps = [
         "Compact small files and write a checkpoint in each Delta table, and remove the files of "
@@ -64,7 +62,7 @@ def maintain(
         if desk.request.on_plan(replace(whole, steps=tuple(steps))) is False:
             return result
     for load in loads:
-        desk.stepped(done := _table(desk, load))
+        desk.tell_result(done := _table(desk, load))
         result = replace(result, tables=(*result.tables, done))
         if done.status == "cancelled":
             return result
@@ -79,9 +77,7 @@ def _table(desk: Desk, load: Load) -> Mended:
     def attempt_it(
         load: Load, attempt: Attempt, ports: Ports, supervisor: Supervisor, cancel: Cancel
     ) -> Outcome:
-        def recheck() -> None:
-            cancel.check()
-            supervisor.check_lease()
+        recheck = last_check(cancel, supervisor)
 
         def work(table: Table, opening: Opening, _: bool) -> Outcome:
             held, retention = table.receipt, ports.settings.retention

@@ -1,17 +1,9 @@
 """Forget a load's position, or the remote run that a task would wait for."""
 
-from dataclasses import replace
-from pathlib import Path
-
-from loadbook.control.catalog import Published
 from loadbook.control.store import Control
-from loadbook.engine import events
-from loadbook.engine.events import JobResult
-from loadbook.engine.executors import Executor, TableWork
+from loadbook.engine.executors import Executor
 from loadbook.engine.mending.desk import Desk, Mended
-from loadbook.engine.operations import operate
 from loadbook.errors import LoadbookError
-from loadbook.model.access import Secrets
 from loadbook.model.attempt import Attempt, Outcome, Supervisor
 from loadbook.model.cancel import Cancel
 from loadbook.model.counts import Counts
@@ -26,12 +18,12 @@ def reset(desk: Desk, job: str) -> Mended:
     plan = desk.plan(job, "reset", steps if job in desk.specs.tasks else _steps(desk, job))
     if halted := desk.halts(plan):
         return halted
-    assert desk.control is not None
-    assert desk.catalog is not None
-    here, request = desk.here, desk.request
-    where = (desk.control, desk.catalog, here.folder, here.secrets)
-    done = reset_job(*where, job, trigger=request.trigger, on_event=request.on_event)
-    return replace(plan, **vars(done))
+    if job in desk.specs.tasks:
+        assert desk.control is not None
+        return desk.operate(plan, "reset", _forgetting_remote_runs(desk.control))
+    from loadbook.engine.load import reset_load
+
+    return desk.operate(plan, "reset", reset_load)
 
 
 def _steps(desk: Desk, job: str) -> list[str]:
@@ -53,20 +45,7 @@ def _steps(desk: Desk, job: str) -> list[str]:
     return [*steps, "Keep all the table's rows."]
 
 
-def reset_job(
-    control: Control,
-    catalog: Published,
-    folder: Path,
-    secrets: Secrets,
-    job: str,
-    *,
-    trigger: str = "python",
-    on_event: events.Listener | None = None,
-    stop: Cancel | None = None,
-    executor: Executor | None = None,
-) -> JobResult:
-    """Waits while a run holds the job. A failure is in the result."""
-
+def _forgetting_remote_runs(control: Control) -> Executor:
     def forget(task: Task, _: Attempt, supervisor: Supervisor, __: Cancel) -> Outcome:
         for left in control.remote_runs.leftovers(task.name):
             control.remote_runs.settle(left, left.remote, "unknown", _FORGOTTEN)
@@ -74,23 +53,4 @@ def reset_job(
             supervisor.note("warning", f"Forgot remote run {name}. It was not cancelled.")
         return Outcome(Counts())
 
-    work: TableWork | Executor
-    if job in catalog.specs.tasks:
-        work = Executor(lambda load: load.name, forget)
-    elif executor:
-        work = executor
-    else:
-        from loadbook.engine.load import reset_load as work
-
-    return operate(
-        control,
-        catalog,
-        folder,
-        secrets,
-        job,
-        "reset",
-        work,
-        trigger=trigger,
-        on_event=on_event,
-        stop=stop,
-    )
+    return Executor(lambda load: load.name, forget)

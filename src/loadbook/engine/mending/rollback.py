@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from loadbook.control import undoing
 from loadbook.control.undoing import Since
 from loadbook.engine.load.ports import Ports
-from loadbook.engine.load.starting import on_table
+from loadbook.engine.load.starting import last_check, on_table
 from loadbook.engine.mending.desk import Desk, Mended
 from loadbook.errors import LoadbookError
 from loadbook.model.attempt import Attempt, Outcome, Supervisor
@@ -23,7 +23,7 @@ _RUNS_NAMED = 8
 
 
 @dataclass(frozen=True)
-class _Way:
+class _Rewind:
     """From the table as it is to the table as it was."""
 
     since: Since
@@ -40,10 +40,10 @@ def rollback(desk: Desk, job: str, run: int | None, *, undo: bool = False) -> Me
         raise LoadbookError("Nothing has run yet, so there is nothing to roll back.")
     with desk.ports(load) as ports, desk.look(ports, load.lands_in) as table:
         seen = undoing.since(control.database, control.scope, job, run)
-        plan = _plan(desk, job, _way(seen, load, table, ports))
+        plan = _plan(desk, job, _find_rewind(seen, load, table, ports))
     if halted := desk.halts(plan):
         return halted
-    taken: list[_Way] = []
+    taken: list[_Rewind] = []
 
     def attempt_it(
         load: Load, attempt: Attempt, ports: Ports, supervisor: Supervisor, cancel: Cancel
@@ -51,24 +51,21 @@ def rollback(desk: Desk, job: str, run: int | None, *, undo: bool = False) -> Me
         def work(table: Table, opening: Opening, _: bool) -> Outcome:
             # From the planned point: by now a killed `--undo` may count as the last rollback.
             since = undoing.since(control.database, control.scope, job, run, attempt.id, seen.first)
-            taken[:] = [way := _way(since, load, table, ports)]
-            for step in _steps(way):
+            taken[:] = [rewind := _find_rewind(since, load, table, ports)]
+            for step in _steps(rewind):
                 supervisor.note("info", step)
-            if list(way.since.runs) != plan.facts["runs_undone"]:
-                supervisor.note("warning", f"Others came in between. {_steps(way)[1]}")
-
-            def recheck() -> None:
-                cancel.check()
-                supervisor.check_lease()
+            if list(rewind.since.runs) != plan.facts["runs_undone"]:
+                supervisor.note("warning", f"Others came in between. {_runs_undone(rewind.since)}")
+            recheck = last_check(cancel, supervisor)
 
             def reopen_runs() -> None:
                 # Before the commit: to repeat a load does no harm, and to skip one would.
                 recheck()
-                undoing.reopen(control.database, way.since)
+                undoing.reopen(control.database, rewind.since)
 
-            outcome = _restore(table, way, attempt, reopen_runs)
+            outcome = _restore(table, rewind, attempt, reopen_runs)
             try:
-                _restore_rejects(load, ports, opening, way.since, recheck)
+                _restore_rejects(load, ports, opening, rewind.since, recheck)
             except LoadbookError as error:
                 supervisor.note("warning", f"{load.rejects_land_in} was left as it is: {error}")
             return outcome
@@ -96,7 +93,7 @@ def _check_call(desk: Desk, load: Load, run: int | None, *, undo: bool) -> None:
         )
 
 
-def _way(since: Since, load: Load, table: Table, ports: Ports) -> _Way:
+def _find_rewind(since: Since, load: Load, table: Table, ports: Ports) -> _Rewind:
     now, retention = table.receipt, ports.settings.retention
     if now is None or not isinstance(table, Versioned):
         raise LoadbookError(f"There is no loaded table {load.lands_in!r} to roll back.")
@@ -123,7 +120,7 @@ def _way(since: Since, load: Load, table: Table, ports: Ports) -> _Way:
             f"Before {since.name}, {exposed[0]!r} was not masked, and a rollback would show its "
             f"values again. Nothing was touched. Use `loadbook reset {load.name}` and run."
         )
-    return _Way(since, past, now, then)
+    return _Rewind(since, past, now, then)
 
 
 def _may_be_pruned(since: Since, past: Past, retention: timedelta) -> bool:
@@ -133,13 +130,16 @@ def _may_be_pruned(since: Since, past: Past, retention: timedelta) -> bool:
 
 
 def _unloaded(now: Receipt, *, keeps_columns: bool) -> Receipt:
+    """The receipt of a table that no run has loaded."""
     owner = (now.sequence, now.project, now.environment, now.job)
     return Receipt(*owner, "", "", 0, "", "", columns=now.columns if keeps_columns else ())
 
 
-def _restore(table: Table, way: _Way, attempt: Attempt, recheck: Callable[[], None]) -> Outcome:
+def _restore(
+    table: Table, rewind: _Rewind, attempt: Attempt, recheck: Callable[[], None]
+) -> Outcome:
     assert isinstance(table, Versioned)
-    now, then = way.now, way.then
+    now, then = rewind.now, rewind.then
     receipt = replace(
         then,
         sequence=now.sequence + 1,
@@ -149,7 +149,7 @@ def _restore(table: Table, way: _Way, attempt: Attempt, recheck: Callable[[], No
         watermark_from=now.watermark,
         glance=None,
     )
-    table.restore(way.past, receipt, recheck)
+    table.restore(rewind.past, receipt, recheck)
     return Outcome(Counts(), now.watermark, then.watermark, committed=True)
 
 
@@ -163,36 +163,40 @@ def _restore_rejects(
                 table.restore(past, replace(receipt, sequence=receipt.sequence + 1), recheck)
 
 
-def _plan(desk: Desk, job: str, way: _Way) -> Mended:
+def _plan(desk: Desk, job: str, rewind: _Rewind) -> Mended:
     return desk.plan(
         job,
         "rollback",
-        _steps(way),
-        table_version=way.past.version,
-        runs_undone=list(way.since.runs),
-        rows_from=way.now.live_rows,
-        rows_to=way.then.live_rows,
-        watermark_from=way.now.watermark and way.now.watermark.text,
-        watermark_to=way.then.watermark and way.then.watermark.text,
+        _steps(rewind),
+        table_version=rewind.past.version,
+        runs_undone=list(rewind.since.runs),
+        rows_from=rewind.now.live_rows,
+        rows_to=rewind.then.live_rows,
+        watermark_from=rewind.now.watermark and rewind.now.watermark.text,
+        watermark_to=rewind.then.watermark and rewind.then.watermark.text,
     )
 
 
-def _steps(way: _Way) -> list[str]:
-    since, past, now, then = way.since, way.past, way.now, way.then
+def _runs_undone(since: Since) -> str:
+    runs = [str(number) for number in since.runs]
+    if not runs:
+        return "Undo no run's work."
+    if len(runs) == 1:
+        return f"Undo the job's work in run {runs[0]}. Running that date again will redo it."
+    if len(runs) > _RUNS_NAMED:
+        runs = [*runs[:2], f"{len(runs) - 3:,} more", runs[-1]]
+    return (
+        f"Undo the job's work in runs {', '.join(runs)}. Running one of those dates again will "
+        "redo it."
+    )
+
+
+def _steps(rewind: _Rewind) -> list[str]:
+    since, past, now, then = rewind.since, rewind.past, rewind.now, rewind.then
     rows = f"{then.live_rows:,} rows in place of {now.live_rows:,}"
     state = "which leaves it empty" if past.version is None else f"its version {past.version}"
     steps = [f"Bring the table back to before {since.name}, {state}: {rows}."]
-    runs = [str(number) for number in since.runs]
-    if len(runs) > _RUNS_NAMED:
-        runs = [*runs[:2], f"{len(runs) - 3:,} more", runs[-1]]
-    if runs:
-        several = len(runs) > 1
-        steps.append(
-            f"Undo the job's work in run{'s' * several} {', '.join(runs)}. Running "
-            f"{'one of those dates' if several else 'that date'} again will redo it."
-        )
-    else:
-        steps.append("Undo no run's work.")
+    steps.append(_runs_undone(since))
     others = sorted({kind for one, kind in since.operations.items() if one in past.undone})
     if others:
         steps.append(f"Undo what was done since by: {', '.join(others)}.")

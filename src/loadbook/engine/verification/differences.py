@@ -1,12 +1,16 @@
 """Decide in DuckDB which suspects really differ, and whether a run would set each one right.
 
-`theirs` holds the held rows. `found` has a row for each difference: its `kind`, whether it is
-`pending`, and the source's row by `id`, the held one by `number`, or both."""
+Its tables, with the aliases that the queries give them:
+  incoming i    the source's rows; `fresh` has the ids of those left once repeats are settled
+  held_rows h   the target's live rows
+  absent        the held rows that the source lacks
+  found f       a row for each difference: its `kind`, whether it is `pending`, and the source's
+                row by `id`, the held one by `number`, or both
+"""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import zip_longest
 from pathlib import Path
 
 import pyarrow as pa
@@ -19,13 +23,9 @@ from loadbook.compare.workspace import Workspace, listed, same
 from loadbook.engine.verification.sides import Sides
 from loadbook.engine.verification.sieve import Suspects
 from loadbook.model.target import FILE
-from loadbook.model.verification import Kind, Sample, Values
-from loadbook.shaping.convert import shown
+from loadbook.model.verification import Kind
 
-SAMPLES = 5  # of each kind
 KINDS: tuple[Kind, ...] = ("missing", "extra", "changed")
-_LONGEST_VALUE = 200
-_LONGEST_LEAD = 36
 _SOURCE = "(SELECT i.* FROM incoming i SEMI JOIN fresh f ON i.id = f.id)"
 
 
@@ -35,7 +35,7 @@ class Differences:
     sides: Sides
     suspects: Suspects
     kept: int = 0
-    nameless: int = 0  # held rows with a null key, which no load would touch
+    null_keys: int = 0  # held rows with a null key, which no load would touch
     is_complete: bool = True  # or else it is not known which rows the source lacks
 
     def find(self) -> None:
@@ -43,7 +43,7 @@ class Differences:
         held = suspects.held.take(0) if suspects.held else sides.held(suspects.columns)
         with space.feeding(suspects.columns, held):
             space.run(
-                "CREATE TABLE theirs AS SELECT *, row_number() OVER () AS number FROM scanned"
+                "CREATE TABLE held_rows AS SELECT *, row_number() OVER () AS number FROM scanned"
             )
         self.is_complete = sides.read.complete
         if sides.keys:
@@ -63,56 +63,16 @@ class Differences:
         stamps = f"SELECT {self._stamp('h')} FROM absent h"
         return f"SELECT id FROM incoming i WHERE {self._stamp('i')} IN ({stamps})"
 
-    def samples(self) -> Iterator[Sample]:
-        """Those that no run would set right come first."""
-        space, names = self.space, self.sides.compared
-        fields = [*map(space.schema.field, names)]
-        flags = [("pending", pa.bool_()), ("copies", pa.int64()), ("is_held", pa.bool_())]
-        schema, every = pa.schema([*fields, *fields, *flags]), space.aliases(names)
-        identity = self._identity[: len(self.sides.keys) or 1]
-        order = listed(["f.pending", *(f"coalesce(i.{one}, h.{one})" for one in identity)])
-        for kind in KINDS:
-            query = f"""
-                SELECT {listed(every, "i")}, {listed(every, "h")}, f.pending, f.copies,
-                    f.number IS NOT NULL
-                FROM (FROM found WHERE kind = '{kind}') f
-                LEFT JOIN (SELECT i.* FROM incoming i SEMI JOIN found f ON i.id = f.id) i
-                    ON f.id = i.id
-                LEFT JOIN theirs h ON f.number = h.number
-                ORDER BY {order} LIMIT {SAMPLES}
-            """
-            for batch in space.stream(query, schema) if self.count(f"kind = '{kind}'") else ():
-                texts = [shown(column).to_pylist() for column in batch.columns[:-3]]
-                facts = [column.to_pylist() for column in batch.columns[-3:]]
-                for *values, pending, copies, is_held in zip(*texts, *facts, strict=True):
-                    ours = dict(zip(names, values[: len(names)], strict=True))
-                    theirs = dict(zip(names, values[len(names) :], strict=True))
-                    row = theirs if is_held else ours
-                    sample = Sample(kind, self._told(row, self.sides.keys or names), pending)
-                    yield self._with_values(sample, ours, theirs, copies)
-
-    def _with_values(self, sample: Sample, ours: Values, theirs: Values, copies: int) -> Sample:
-        if sample.kind != "changed":
-            return sample
-        names = [name for name in ours if ours[name] != theirs[name]]
-        parts = {name: _where_they_part(ours[name], theirs[name]) for name in names}
-        source, target = (
-            self._told({name: parts[name][side] for name in names}, names) for side in (0, 1)
-        )
-        return replace(sample, source=source, target=target, copies=copies)
-
-    def _told(self, row: Values, names: Sequence[str]) -> Values:
-        sources = {rule.name: rule.source for rule in self.sides.course.layout.rules}
-        return {sources[name]: _cut(row[name]) for name in names}
-
     @cached_property
-    def _identity(self) -> list[str]:
+    def identity(self) -> list[str]:
         return self.space.aliases(self.sides.keys or self.sides.compared)
 
     def _by_key(self) -> None:
-        space, sides, keys = self.space, self.sides, self._identity
+        space, sides, keys = self.space, self.sides, self.identity
         settle_repeats(space, sides.matching, keep_versions=False)
-        self.nameless = space.count(f"theirs h WHERE NOT coalesce({same(keys, 'h', 'h')}, false)")
+        self.null_keys = space.count(
+            f"held_rows h WHERE NOT coalesce({same(keys, 'h', 'h')}, false)"
+        )
         older = f"coalesce({self._stamp('i')} < {self._stamp('h')}, false)"
         loses = (
             f"{older} AND {self._stamp('h')} <= {self._bound('settled', sides.matching.settled)}"
@@ -129,22 +89,22 @@ class Differences:
                     END AS kind
                 FROM {_SOURCE} i
                 LEFT JOIN (
-                    SELECT h.*, c.copies FROM theirs h JOIN (
-                        SELECT min(number) AS number, count(*) AS copies FROM theirs
+                    SELECT h.*, c.copies FROM held_rows h JOIN (
+                        SELECT min(number) AS number, count(*) AS copies FROM held_rows
                         GROUP BY {listed(keys)}
                     ) c ON h.number = c.number
                 ) h ON {same(keys, "i", "h")}
             ) WHERE kind IS NOT NULL
         """)
         space.run(f"""
-            CREATE TABLE absent AS SELECT h.* FROM theirs h
+            CREATE TABLE absent AS SELECT h.* FROM held_rows h
             ANTI JOIN incoming i ON {same(keys, "h", "i")} WHERE {same(keys, "h", "h")}
         """)
-        self._acquit(sides.read.all(lambda seen: seen.present))
+        self._drop_present(sides.read.all(lambda seen: seen.present))
         if sides.outlook.counts_absent and self._one_read_is_no_proof and space.count("absent"):
             present = sides.reader.keys()[0] if self.is_complete else None
             self.is_complete = present is not None
-            self._acquit(present or ())
+            self._drop_present(present or ())
 
     @property
     def _one_read_is_no_proof(self) -> bool:
@@ -153,10 +113,11 @@ class Differences:
         is_whole = self.sides.course.since is None
         return not (is_whole and delivery.certain and delivery.reading.one_snapshot)
 
-    def _acquit(self, present: Sequence[Path]) -> None:
+    def _drop_present(self, present: Sequence[Path]) -> None:
+        """Keys in these files are in the source after all, and so leave `absent`."""
         if present:
             self.space.view("present", present, positional(self.sides.shaper.key_schema))
-            found = " AND ".join(f"a.{key} = p.c{n}" for n, key in enumerate(self._identity))
+            found = " AND ".join(f"a.{key} = p.c{n}" for n, key in enumerate(self.identity))
             self.space.run(
                 "CREATE OR REPLACE TABLE absent AS "
                 f"SELECT a.* FROM absent a ANTI JOIN present p ON {found}"
@@ -172,14 +133,14 @@ class Differences:
         settle_repeats(space, matching, keep_versions=False)
         if sides.course.pools_files:
             drop_shared(space, matching.compared)
-        ours = f"(FROM {_SOURCE} WHERE NOT flagged)"
-        lacked = self._surplus(ours, "id", "theirs")
+        in_source = f"(FROM {_SOURCE} WHERE NOT flagged)"
+        lacked = self._surplus(in_source, "id", "held_rows")
         if by_file:
             twin = (
                 f"{same(space.aliases(repeats_by), 'i', 'h')} AND i.{self._file} <> h.{self._file}"
             )
             lacked = f"""(
-                FROM {lacked} i WHERE {self._is_read} OR NOT EXISTS (FROM theirs h WHERE {twin})
+                FROM {lacked} i WHERE {self._is_read} OR NOT EXISTS (FROM held_rows h WHERE {twin})
             )"""
         space.run(f"""
             CREATE TABLE found AS
@@ -187,11 +148,11 @@ class Differences:
                 'missing' AS kind
             FROM {lacked} i WHERE NOT {self._is_before_start}
         """)
-        space.run(f"CREATE TABLE absent AS FROM {self._surplus('theirs', 'number', ours)}")
+        space.run(f"CREATE TABLE absent AS FROM {self._surplus('held_rows', 'number', in_source)}")
 
     def _surplus(self, rows: str, order: str, others: str) -> str:
         """Of each group of equal rows, those beyond as many as the other side has."""
-        columns = self._identity
+        columns = self.identity
         return f"""(
             SELECT a.* EXCLUDE (nth) FROM (
                 SELECT *, row_number() OVER (PARTITION BY {listed(columns)} ORDER BY {order}) AS nth
@@ -269,17 +230,3 @@ class Differences:
         """The function, if any, through which stamps are compared."""
         cursor = self.sides.course.cursor
         return text_order(self.space) if cursor and cursor.kind == "text" else ""
-
-
-def _where_they_part(one: str | None, other: str | None) -> tuple[str | None, str | None]:
-    """Long texts with the same beginning would look alike once they are cut."""
-    pairs = enumerate(zip_longest(one or "", other or ""))
-    shared = next((at for at, (a, b) in pairs if a != b), 0)
-    if one is None or other is None or shared <= _LONGEST_LEAD:
-        return one, other
-    start = shared - _LONGEST_LEAD // 2
-    return f"...{one[start:]}", f"...{other[start:]}"
-
-
-def _cut(text: str | None) -> str | None:
-    return f"{text[:_LONGEST_VALUE]}..." if text and len(text) > _LONGEST_VALUE else text

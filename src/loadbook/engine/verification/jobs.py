@@ -48,7 +48,6 @@ def verify(
     """One load that cannot be checked does not hold back the others."""
     from loadbook.engine.planning.publish import catalog_to_run
 
-    results: dict[str, Verification] = {}
     with here.control() as control:
         catalog = catalog_to_run(here, control, tell)
         specs = catalog.specs
@@ -57,8 +56,7 @@ def verify(
 
         def hear(event: events.Event) -> None:
             if isinstance(event, events.JobEnded):
-                results[event.result.job] = checks.result(event.result)
-                on_result(results[event.result.job])
+                on_result(checks.result(event.result))
             else:
                 tell(event)
 
@@ -121,20 +119,20 @@ class _Checks:
         outcome, found = verify_load(load, attempt, ports, supervisor, cancel, self.options)
         found = replace(found, notes=tuple(map(ports.secrets.redact, found.notes)))
         self.found[load.name] = found
+        unrepaired, cure = found.lasting, ", and add --repair to mend them"
+        if self.options.repair:  # without a watermark, what it leaves is the next run's
+            left = found.differences - found.rows_repaired if load.watermark else 0
+            unrepaired, cure = found.unloadable + left, ""
         with self.control.database.write() as db:
-            verifications.record(db, attempt.id, found)
-        is_news = self.strict and found.mended and found.lasting
+            verifications.record(db, attempt.id, found, unrepaired)
+        is_news = self.strict and found.rows_repaired and found.lasting
         supervisor.note("warning" if is_news else "info", _verdict(found))
         for line in found.notes:
             supervisor.note("info", line)
-        lasting, cure = found.lasting, ", and add --repair to mend them"
-        if self.options.repair:  # without a watermark, what it leaves is the next run's
-            left = found.differences - found.mended if load.watermark else 0
-            lasting, cure = found.unloadable + left, ""
-        if self.strict and lasting:
+        if self.strict and unrepaired:
             raise LoadbookError(
                 f"It loaded, but differs from its source in rows that no run will set right: "
-                f"{lasting:,} ({found.tally}). See them with `loadbook verify -s "
+                f"{unrepaired:,} ({found.tally}). See them with `loadbook verify -s "
                 f"{load.name}`{cure}."
             )
         return outcome
@@ -143,5 +141,5 @@ class _Checks:
 def _verdict(found: Verification) -> str:
     if found.status != "differs":
         return "Source and target are equal." if found.status == "equal" else "Not compared."
-    mended = f" Repaired: {found.mended:,}." if found.mended else ""
-    return f"The target differed from its source: {found.tally}.{mended}"
+    repaired = f" Repaired: {found.rows_repaired:,}." if found.rows_repaired else ""
+    return f"The target differed from its source: {found.tally}.{repaired}"

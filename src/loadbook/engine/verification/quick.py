@@ -12,7 +12,7 @@ from loadbook.compare.spool import alias
 from loadbook.compare.sums import ENGINES, Sums, Totals, can_sum, totals
 from loadbook.compare.workspace import Workspace, in_workspace
 from loadbook.engine.load.course import Course, set_course, since_after
-from loadbook.engine.verification.sides import Bench, Focus, check_columns
+from loadbook.engine.verification.sides import Check, Focus, check_columns
 from loadbook.errors import Interrupted, LoadbookError, PassingError
 from loadbook.model.cancel import Cancel
 from loadbook.model.source import Column
@@ -41,21 +41,21 @@ class _Sums(Protocol):
 
 @dataclass(frozen=True)
 class Shortlist:
-    bench: Bench  # with a source that gives only the ranges that differ
+    check: Check  # with a source that gives only the ranges that differ
     focus: Focus
     note: str
 
 
-def shortlist(bench: Bench) -> Shortlist:
-    source, engine = bench.ports.source, bench.ports.source_connection.type
+def shortlist(check: Check) -> Shortlist:
+    source, engine = check.ports.source, check.ports.source_connection.type
     if not isinstance(source, SqlSource) or engine not in ENGINES:
         raise Unsuited("only PostgreSQL, MySQL, SQLite and DuckDB sources are summed")
-    course = set_course(bench.start, source.describe(bench.load))
-    check_columns(bench.start, course)
-    spans = {column.name: _span(bench, source, course, column) for column in _keys(bench, course)}
+    course = set_course(check.start, source.describe(check.load))
+    check_columns(check.start, course)
+    spans = {column.name: _span(check, source, course, column) for column in _keys(check, course)}
     key, dialect = max(spans, key=spans.__getitem__), source.dialect  # the one that cuts finest
     columns = list(_summed(course))
-    ours = Sums(key, _width(bench, course, spans[key]), columns)
+    source_sums = Sums(key, _width(check, course, spans[key]), columns)
     texts = {one.name: one for one in course.table.columns if (one.name, pa.string()) in columns}
 
     def named(name: str) -> str:
@@ -63,20 +63,22 @@ def shortlist(bench: Bench) -> Shortlist:
         quoted = dialect.quote(name)
         return dialect.select(quoted, texts[name], True) if name in texts else quoted
 
-    query = ours.query(
+    query = source_sums.query(
         engine, dialect.relation(course.table), named, _filters(source, engine, course)
     )
     stored = {rule.source: rule.name for rule in course.layout.rules}
     renamed = [(stored[name], kind) for name, kind in columns]
-    theirs = Sums(stored[key], ours.width, renamed, ended_by(course.layout.schema))
+    target_sums = Sums(stored[key], source_sums.width, renamed, ended_by(course.layout.schema))
     summed: dict[bool, Totals] = {}
 
     def add_up(is_source: bool, cancel: Cancel) -> None:
         summed[is_source] = (
-            _of_source(source, query, course, cancel) if is_source else _of_target(bench, theirs)
+            _of_source(source, query, course, cancel)
+            if is_source
+            else _of_target(check, target_sums)
         )
 
-    side_by_side([True, False], add_up, 1, bench.opening.cancel)
+    side_by_side([True, False], add_up, 1, check.opening.cancel)
     in_source, in_target = summed[True], summed[False]
     if engine == "sqlite" and None in in_source:  # no range would find those rows
         raise Unsuited(f"not every {key} is an integer")
@@ -84,18 +86,18 @@ def shortlist(bench: Bench) -> Shortlist:
     every = in_source.keys() | in_target.keys()
     odd = {number for number in every if in_source.get(number) != in_target.get(number)}
     numbers = sorted(number for number in odd if number is not None)
-    ranges = _joined([ours.keys_of(number) for number in numbers])
+    ranges = _joined([source_sums.keys_of(number) for number in numbers])
     narrowed = Narrowed(source, course.table, in_ranges(dialect, key, ranges, nulls=None in odd))
     return Shortlist(
-        replace(bench, ports=replace(bench.ports, source=narrowed)),
-        _focus(course.layout.schema.field(theirs.key), ours.width, numbers, ranges),
-        _note(ours, len(odd), len(every)),
+        replace(check, ports=replace(check.ports, source=narrowed)),
+        _focus(course.layout.schema.field(target_sums.key), source_sums.width, numbers, ranges),
+        _note(source_sums, len(odd), len(every)),
     )
 
 
-def _keys(bench: Bench, course: Course) -> list[Column]:
+def _keys(check: Check, course: Course) -> list[Column]:
     load = course.load
-    if bench.table.receipt is None or course.layout.new:
+    if check.table.receipt is None or course.layout.new:
         raise Unsuited("the target does not have all of its columns yet")
     if not load.keys or isinstance(course.write, Append):
         raise Unsuited("the load does not hold one row for each key")
@@ -124,21 +126,21 @@ def _summed(course: Course) -> Iterator[tuple[str, pa.DataType | None]]:
             yield column.name, column.type if alike else None
 
 
-def _span(bench: Bench, source: SqlSource, course: Course, key: Column) -> int:
+def _span(check: Check, source: SqlSource, course: Course, key: Column) -> int:
     dialect, ends = source.dialect, []
     for highest in (False, True):
         query = dialect.extreme(
             key, dialect.relation(course.table), dialect.ordinary(key), highest=highest
         )
-        rows = source.rows(query, course.table, bench.opening.cancel)
+        rows = source.rows(query, course.table, check.opening.cancel)
         if not rows or rows[0][0] is None:
             raise Unsuited("the source has no rows")
         ends.append(int(rows[0][0]))
     return ends[1] - ends[0]
 
 
-def _width(bench: Bench, course: Course, span: int) -> int:
-    held = bench.table.receipt.live_rows if bench.table.receipt else 0
+def _width(check: Check, course: Course, span: int) -> int:
+    held = check.table.receipt.live_rows if check.table.receipt else 0
     count = min(max(held, course.table.estimated_rows or 0) // ROWS_PER_RANGE, _MOST_RANGES)
     return min(span // max(count, 1) + 1, 2**62)
 
@@ -167,8 +169,8 @@ def _of_source(source: SqlSource, query: str, course: Course, cancel: Cancel) ->
         raise Unsuited("the source could not sum its columns") from None
 
 
-def _of_target(bench: Bench, sums: Sums) -> Totals:
-    table, opening, schema = bench.table, bench.opening, bench.table.schema
+def _of_target(check: Check, sums: Sums) -> Totals:
+    table, opening, schema = check.table, check.opening, check.table.schema
     if isinstance(table, _Sums):
         return table.summed(sums)
     names = [*(name for name, _ in sums.columns), *sums.unless]

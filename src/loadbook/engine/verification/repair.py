@@ -16,6 +16,7 @@ from loadbook.engine.load.loading import live_rows
 from loadbook.engine.load.reading import Read
 from loadbook.engine.load.replaced import ends_of_files
 from loadbook.engine.load.slices import Seen
+from loadbook.engine.load.starting import last_check
 from loadbook.engine.verification.differences import Differences
 from loadbook.engine.verification.outlook import with_paths
 from loadbook.engine.verification.sides import Sides
@@ -26,7 +27,7 @@ from loadbook.model.writes import Append, Replace, Upsert
 
 
 @dataclass
-class Mending:
+class RepairPlan:
     """What is to be written, in local files."""
 
     differences: int = 0
@@ -40,30 +41,30 @@ class Mending:
     left: str = ""  # why some differences are not mended
 
 
-def plan_repair(found: Differences) -> Mending:
+def plan_repair(found: Differences) -> RepairPlan:
     sides, space = found.sides, found.space
     left = _leave_what_would_double(found)
-    mending = Mending(found.count("true"), missing=found.count("kind = 'missing'"), left=left)
-    if not mending.differences:
-        return mending
+    plan = RepairPlan(found.count("true"), missing=found.count("kind = 'missing'"), left=left)
+    if not plan.differences:
+        return plan
     _check_columns(sides)
     keys = space.aliases(sides.keys)
     layout = Pile.of(found.suspects.spooled, space.schema).schema
-    gone = "theirs h SEMI JOIN (FROM found WHERE id IS NULL) f ON h.number = f.number"
-    mending.ended = space.count(gone)
+    gone = "held_rows h SEMI JOIN (FROM found WHERE id IS NULL) f ON h.number = f.number"
+    plan.ended = space.count(gone)
     if not keys and space.count(f"{gone} WHERE place IS NULL"):
-        mending.anew, mending.rows = _anew(found, gone, layout)
-        return mending
-    if mending.ended:
+        plan.anew, plan.rows = _anew(found, gone, layout)
+        return plan
+    if plan.ended:
         places = f"SELECT {listed([*keys, 'place'], 'h')} FROM {gone}"
-        mending.ends = [_ends(found, places, mending.ended)]
+        plan.ends = [_ends(found, places, plan.ended)]
     rows = "SELECT i.* FROM incoming i SEMI JOIN found f ON i.id = f.id"
     if keys:  # with every version of them, as a history keeps those
         rows = f"SELECT a.* FROM incoming a SEMI JOIN ({rows}) b ON {same(keys, 'a', 'b')}"
         if sides.matching.dedupe_keys and set(sides.matching.dedupe_keys) != set(sides.keys):
             rows += " WHERE a.id IN (SELECT id FROM fresh)"
-    mending.rows = _spooled(sides, space.stream(rows, layout))
-    return mending
+    plan.rows = _spooled(sides, space.stream(rows, layout))
+    return plan
 
 
 def _anew(found: Differences, gone: str, layout: pa.Schema) -> tuple[list[str], list[Path]]:
@@ -82,7 +83,7 @@ def _anew(found: Differences, gone: str, layout: pa.Schema) -> tuple[list[str], 
         alike = same(space.aliases(sides.compared), "i", "h", "IS NOT DISTINCT FROM")
         owed = f"""
             FROM incoming i WHERE i.{file} IN ({troubled})
-            AND (i.id IN (SELECT id FROM found) OR EXISTS (FROM theirs h WHERE {alike}))
+            AND (i.id IN (SELECT id FROM found) OR EXISTS (FROM held_rows h WHERE {alike}))
         """
         return paths, _spooled(sides, space.stream(owed, layout))
     wanted, batches = pa.array(paths), Pile.of(everything, space.schema).read(None)
@@ -104,17 +105,17 @@ def _leave_what_would_double(found: Differences) -> str:
     )
 
 
-def commit_repair(sides: Sides, mending: Mending, attempt: str) -> Counts:
-    bench, table = sides.bench, sides.bench.table
-    change, counts, live_change = (_merged if sides.keys else _added)(sides, mending)
-    change = replace(change, ends=[*change.ends, *mending.ends])
-    before, expect = live_rows(table), bench.load.expect
-    after = before + live_change - mending.ended
-    if mending.ended:
+def commit_repair(sides: Sides, plan: RepairPlan, attempt: str) -> Counts:
+    check, table = sides.check, sides.check.table
+    change, counts, live_change = (_merged if sides.keys else _added)(sides, plan)
+    change = replace(change, ends=[*change.ends, *plan.ends])
+    before, expect = live_rows(table), check.load.expect
+    after = before + live_change - plan.ended
+    if plan.ended:
         check_size(expect, before, after)
         if not after and not sides.read.flagged:  # the source may be about to be filled again
-            bench.supervisor.note("warning", check_emptied(before, believed=expect.min_rows == 0))
-    counts = with_the_rest(sides, counts + Counts(deleted=mending.ended))
+            check.supervisor.note("warning", check_emptied(before, believed=expect.min_rows == 0))
+    counts = with_the_rest(sides, counts + Counts(deleted=plan.ended))
     assert table.receipt is not None
     was = table.receipt.fingerprint
     receipt = replace(
@@ -125,16 +126,11 @@ def commit_repair(sides: Sides, mending: Mending, attempt: str) -> Counts:
         live_rows=after,
         watermark_from=table.receipt.watermark,
         # Rows were written by other rules than the receipt's, so undoing that edit proves nothing.
-        fingerprint=was if bench.start.fingerprint == was else "",
+        fingerprint=was if check.start.fingerprint == was else "",
         boundary=None,  # what these two say of the rows at the watermark may no longer be so
         glance=None,
     )
-
-    def recheck() -> None:
-        bench.opening.cancel.check()
-        bench.supervisor.check_lease()
-
-    table.commit(change, receipt, recheck)
+    table.commit(change, receipt, last_check(check.opening.cancel, check.supervisor))
     return counts
 
 
@@ -151,7 +147,7 @@ def with_the_rest(sides: Sides, written: Counts) -> Counts:
 
 
 def _check_columns(sides: Sides) -> None:
-    load, table = sides.bench.load, sides.bench.table
+    load, table = sides.check.load, sides.check.table
     if table.receipt is None:
         raise LoadbookError(f"There is no table to repair yet. Run {load.name} first.")
     if table.schema is None or set(sides.schema.names) != set(table.schema.names):
@@ -162,33 +158,33 @@ def _check_columns(sides: Sides) -> None:
         )
 
 
-def _merged(sides: Sides, mending: Mending) -> tuple[Change, Counts, int]:
+def _merged(sides: Sides, plan: RepairPlan) -> tuple[Change, Counts, int]:
     """By the load's own merge. With no position, the row just read always wins."""
-    schema = sides.bench.table.schema
-    if not mending.rows:
+    schema = sides.check.table.schema
+    if not plan.rows:
         return Change(schema), Counts(), 0
     write = Upsert("hard") if isinstance(sides.course.write, Replace) else sides.course.write
     course = replace(sides.course, write=write, mark=None, whole=False)
-    change, difference, _ = sides.writer(course, _read_of(sides, mending.rows)).change(None, None)
+    change, difference, _ = sides.writer(course, _read_of(sides, plan.rows)).change(None, None)
     return change, difference.counts, difference.live_change
 
 
-def _added(sides: Sides, mending: Mending) -> tuple[Change, Counts, int]:
-    table, schema, scratch = sides.bench.table, sides.schema, sides.bench.opening.scratch
-    counts = Counts(inserted=mending.missing)
-    if mending.anew is None:
-        batches = Pile.of(mending.rows, schema).read(None)
+def _added(sides: Sides, plan: RepairPlan) -> tuple[Change, Counts, int]:
+    table, schema, scratch = sides.check.table, sides.schema, sides.check.opening.scratch
+    counts = Counts(inserted=plan.missing)
+    if plan.anew is None:
+        batches = Pile.of(plan.rows, schema).read(None)
         rows = (pa.record_batch(batch.columns[: len(schema)], schema=schema) for batch in batches)
-        staged: list[Any] = table.staging(schema).write(rows) if mending.rows else []
-        return Change(schema, staged), counts, mending.missing
-    what = "the rows of those files" if mending.anew else "all rows"
-    sides.bench.supervisor.note(
+        staged: list[Any] = table.staging(schema).write(rows) if plan.rows else []
+        return Change(schema, staged), counts, plan.missing
+    what = "the rows of those files" if plan.anew else "all rows"
+    sides.check.supervisor.note(
         "info", f"This target cannot remove a row without a key, so {what} were written anew."
     )
-    change = sides.writer(sides.course, _read_of(sides, mending.rows)).change(None, None)[0]
+    change = sides.writer(sides.course, _read_of(sides, plan.rows)).change(None, None)[0]
     loaded = sides.outlook.loaded_names
-    ends = ends_of_files(table, [loaded.get(path, path) for path in mending.anew], scratch)[0]
-    return replace(change, ends=[*change.ends, *ends]), counts, mending.missing
+    ends = ends_of_files(table, [loaded.get(path, path) for path in plan.anew], scratch)[0]
+    return replace(change, ends=[*change.ends, *ends]), counts, plan.missing
 
 
 def _read_of(sides: Sides, files: Sequence[Path]) -> Read:
@@ -198,7 +194,7 @@ def _read_of(sides: Sides, files: Sequence[Path]) -> Read:
 
 def _spooled(sides: Sides, batches: Iterable[pa.RecordBatch]) -> list[Path]:
     loaded = sides.outlook.loaded_names
-    with spool(sides.bench.opening.scratch, "mending", 0) as file:
+    with spool(sides.check.opening.scratch, "mending", 0) as file:
         for batch in (batch for batch in batches if batch.num_rows):
             file.put_back(with_paths(batch, alias(sides.schema, FILE), loaded) if loaded else batch)
     return file.files

@@ -43,7 +43,7 @@ _AS_STORED = attrgetter("name", "cast", "mask", "zone")
 
 
 @dataclass(frozen=True)
-class Bench:
+class Check:
     """What every step of one check works with."""
 
     load: Load
@@ -69,7 +69,7 @@ class Focus:
 
 @dataclass
 class Sides:
-    bench: Bench
+    check: Check
     course: Course  # of the whole read
     coming: Course  # of the next run
     delivery: Delivery
@@ -79,12 +79,12 @@ class Sides:
     read: Read = field(init=False)
 
     def read_source(self) -> None:
-        self.read = self.reader.rows(self.delivery, self.bench.table, compares=True)
+        self.read = self.reader.rows(self.delivery, self.check.table, compares=True)
 
     @cached_property
     def reader(self) -> Reader:
-        opening, course = self.bench.opening, replace(self.course, by_watermark=False)
-        listener = _Unheard(self.bench.supervisor)
+        opening, course = self.check.opening, replace(self.course, by_watermark=False)
+        listener = _WithoutNotes(self.check.supervisor)
         return Reader(course, self.shaper, self.intake, listener, opening.cancel, opening.scratch)
 
     @cached_property
@@ -101,7 +101,7 @@ class Sides:
 
     @cached_property
     def outlook(self) -> Outlook:
-        return outlook_for(self.bench.start, self.coming, self.delivery, self.intake, self.shaper)
+        return outlook_for(self.check.start, self.coming, self.delivery, self.intake, self.shaper)
 
     @cached_property
     def matching(self) -> Matching:
@@ -109,8 +109,8 @@ class Sides:
         return self.writer(self.coming, self.read).matching(None)
 
     def writer(self, course: Course, read: Read) -> Writer:
-        opening = self.bench.opening
-        return Writer(course, self.bench.table, read, self.now, opening.scratch, opening.cancel)
+        opening = self.check.opening
+        return Writer(course, self.check.table, read, self.now, opening.scratch, opening.cancel)
 
     @property
     def keys(self) -> tuple[str, ...]:
@@ -130,19 +130,19 @@ class Sides:
         """The live rows in focus, with their places."""
         ended = ended_by(self.schema)
         wanted = list(dict.fromkeys((*columns, *ended)))
-        for batch in scan_as(self.bench.table, self.schema, wanted, self.focus.scope):
+        for batch in scan_as(self.check.table, self.schema, wanted, self.focus.scope):
             rows = chosen(batch, batch[ended[0]].is_null()) if ended else batch
             rows = chosen(rows, self.focus.keeps(rows)) if self.focus.keeps else rows
             yield self.outlook.with_present_names(rows.select([*columns, PLACE]))
 
 
 def read_sides(
-    bench: Bench, prepare: Callable[[Sides], None] = lambda _: None, *, from_start: bool = True
+    check: Check, prepare: Callable[[Sides], None] = lambda _: None, *, from_start: bool = True
 ) -> Sides | None:
     """None if the source has nothing to show, not even columns. `prepare` precedes the read."""
 
     def read(memory: object) -> Sides | None:
-        with _opened(bench, memory, from_start) as sides:
+        with _opened(check, memory, from_start) as sides:
             if sides:
                 prepare(sides)
                 sides.read_source()
@@ -152,21 +152,21 @@ def read_sides(
 
 
 @contextmanager
-def _opened(bench: Bench, memory: object, from_start: bool) -> Iterator[Sides | None]:
-    start, load = bench.start, bench.load
+def _opened(check: Check, memory: object, from_start: bool) -> Iterator[Sides | None]:
+    start, load = check.start, check.load
     lenient = {"expect": load.expect.model_copy(update={"max_rejected": sys.maxsize})}
     whole = replace(
         start,
         load=load.model_copy(update=lenient | ({} if from_start else {"start_at": None})),
         receipt=start.receipt and replace(start.receipt, fingerprint=""),  # as after a reset
     )
-    intake = intake_for(whole, bench.ports, bench.opening, _Unheard(bench.supervisor), memory)
+    intake = intake_for(whole, check.ports, check.opening, _WithoutNotes(check.supervisor), memory)
     with intake.rows() as (course, delivery):
         if course is None:
             yield None
             return
         check_columns(start, course)
-        yield Sides(bench, course, set_course(start, course.table), delivery, intake)
+        yield Sides(check, course, set_course(start, course.table), delivery, intake)
 
 
 def check_columns(start: Start, course: Course) -> None:
@@ -185,7 +185,7 @@ def check_columns(start: Start, course: Course) -> None:
             )
 
 
-class _Unheard(Unsupervised):
+class _WithoutNotes(Unsupervised):
     """A read's notes speak of what it loads, which is untrue of a check."""
 
     def __init__(self, supervisor: Supervisor) -> None:

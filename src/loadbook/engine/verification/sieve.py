@@ -21,7 +21,8 @@ from loadbook.model.target import FILE, PLACE
 
 @dataclass(frozen=True)
 class Suspects:
-    """Of each key, or each row without one, both sides have either all that there is or nothing."""
+    """The rows that may differ. If one row of a key is here, so are all of that key, from both
+    sides. Without keys, the same holds for rows that are equal."""
 
     columns: Sequence[str]  # of the held rows
     spooled: Sequence[Path]
@@ -32,7 +33,7 @@ class Suspects:
 @contextmanager
 def suspects_of(sides: Sides, *, every_absent: bool) -> Iterator[Suspects]:
     """With `every_absent`, held rows that the source lacks are given even if they are kept."""
-    schema, opening = sides.schema, sides.bench.opening
+    schema, opening = sides.schema, sides.check.opening
     files = sides.read.all(lambda seen: seen.spooled)
     told_by = sides.outlook.owed.column_names if sides.outlook.owed is not None else []
     columns = list(dict.fromkeys((*sides.compared, *(one for one in told_by if one != FILE))))
@@ -99,10 +100,10 @@ class _Sieve:
             return
         identity = self._of(fresh, self.identity)
         groups = self._positions(identity, identity)
-        ours, theirs = _times(groups, groups), _times(groups, rows)
-        odd = pc.or_(pc.not_equal(ours, theirs), flagged)
+        in_source, in_target = _times(groups, groups), _times(groups, rows)
+        odd = pc.or_(pc.not_equal(in_source, in_target), flagged)
         if self.sides.keys:
-            odd = pc.or_(odd, pc.greater(ours, 1))
+            odd = pc.or_(odd, pc.greater(in_source, 1))
         troubled = pa.concat_arrays([groups.filter(odd), rows.filter(matches["differs"])])
         suspect = pc.is_in(groups, troubled)
         if suspect.true_count:

@@ -18,11 +18,12 @@ from loadbook.engine.load.course import check_owner
 from loadbook.engine.load.ports import Ports
 from loadbook.engine.load.starting import opening_for
 from loadbook.engine.load.writing import scan_as
+from loadbook.engine.mending.desk import load_named
 from loadbook.engine.verification.checking import ONLY_CHANGES, compare
 from loadbook.engine.verification.keys import parse_key, typed_key
-from loadbook.engine.verification.reasons import Sighting, explain
-from loadbook.engine.verification.sides import Bench, Focus, Sides, read_sides
-from loadbook.errors import LoadbookError, suggest
+from loadbook.engine.verification.reasons import Record, explain
+from loadbook.engine.verification.sides import Check, Focus, Sides, read_sides
+from loadbook.errors import LoadbookError
 from loadbook.model.attempt import Unsupervised
 from loadbook.model.cancel import Cancel
 from loadbook.model.source import Chunk
@@ -42,10 +43,7 @@ MOST_ROWS = 10_000  # with one key
 
 def trace_key(here: "Workspace", specs: Specs, job: str, key: Sequence[str]) -> Trace:
     """`key` is as typed: `42`, `ACME,1001` or `Company=ACME`, in one part or several."""
-    if job not in specs.loads:
-        what = "is a task, and has no records" if job in specs.jobs else "is not a job"
-        raise LoadbookError(f"{job!r} {what}. {suggest(job, specs.loads)}")
-    load, owner = specs.loads[job], (here.site.name, here.site.environment)
+    load, owner = load_named(specs, job), (here.site.name, here.site.environment)
     try:
         with here.connections(specs) as connections:
             trace = trace_load(load, connections.ports(load), owner, key)
@@ -75,12 +73,12 @@ def trace_load(load: Load, ports: Ports, owner: tuple[str, str], key: Sequence[s
         with ports.target.open(opening) as table:
             has_rows = table.receipt is None and table.count() > 0
             check_owner(load.lands_in, table.receipt, has_rows, *owner)
-            return _Tracer(Bench(load, ports, table, opening, Unsupervised()), key).trace()
+            return _Tracer(Check(load, ports, table, opening, Unsupervised()), key).trace()
 
 
 @dataclass
 class _Tracer:
-    bench: Bench
+    check: Check
     given: Sequence[str]
     key: Mapping[str, pa.Array] = field(default_factory=dict)  # one value each, as the source's
     asked: set[str] = field(default_factory=set)  # columns that the database has compared
@@ -100,21 +98,21 @@ class _Tracer:
 
         sides.focus = Focus(Scope(keys=pa.table(stored)), keeps)
         wanted = [*names, RUN, LOADED_AT, *ended_by(sides.schema)]
-        scanned = scan_as(self.bench.table, sides.schema, wanted, sides.focus.scope)
+        scanned = scan_as(self.check.table, sides.schema, wanted, sides.focus.scope)
         held = [batch.filter(keeps(batch)).select(wanted) for batch in scanned]
         told = dict(zip(self.key, (shown(one)[0].as_py() for one in stored.columns), strict=True))
         rows = whole(held, pa.schema(map(sides.schema.field, wanted)))
-        return explain(Sighting(sides, told, self.chunks, rows, compare(sides)[0]))
+        return explain(Record(sides, told, self.chunks, rows, compare(sides)[0]))
 
-    def _narrowed(self) -> Bench:
+    def _narrowed(self) -> Check:
         """A database is asked for that key alone."""
-        bench, source = self.bench, self.bench.ports.source
+        check, source = self.check, self.check.ports.source
         if not isinstance(source, SqlSource):
-            if bench.load.keys:
-                parse_key(bench.load.keys, self.given)  # before a long read
-            return bench
-        table, engine = source.describe(bench.load), bench.ports.source_connection.type
-        self.key = typed_key(bench.load, table, self.given, bench.start.around.zone)
+            if check.load.keys:
+                parse_key(check.load.keys, self.given)  # before a long read
+            return check
+        table, engine = source.describe(check.load), check.ports.source_connection.type
+        self.key = typed_key(check.load, table, self.given, check.start.around.zone)
         tests = {
             column.name: equal_to(source.dialect, engine, column, self.key[column.name][0].as_py())
             for column in table.columns
@@ -122,7 +120,7 @@ class _Tracer:
         }
         self.asked = {name for name, test in tests.items() if test}
         narrowed = Narrowed(source, table, [" AND ".join(filter(None, tests.values())) or "1 = 1"])
-        return replace(bench, ports=replace(bench.ports, source=narrowed))
+        return replace(check, ports=replace(check.ports, source=narrowed))
 
     def _watch(self, sides: Sides) -> None:
         course = sides.course

@@ -30,6 +30,7 @@ class Axis:
         lengths.append(max(busy[-1][1] - self._times[-1], 0.001))
         self._times.append(self._times[-1] + lengths[-1])
         self._shares = [100 * so_far / sum(lengths) for so_far in accumulate(lengths)]
+        # For each fold: where it starts and how wide it is, as shares, and its idle seconds.
         self.folds = [
             (round(self._shares[i], 2), round(self._shares[i + 1] - self._shares[i], 2), idle)
             for i in folded
@@ -55,6 +56,7 @@ class Axis:
 
 
 def _between(value: float, known: Sequence[float], wanted: Sequence[float]) -> float:
+    """Linear interpolation, from the scale `known` to the scale `wanted`."""
     i = min(max(bisect_right(known, value), 1), len(known) - 1)
     width = known[i] - known[i - 1]
     part = min(max((value - known[i - 1]) / width, 0), 1) if width else 0

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from loadbook.control.catalog import CatalogEdited, CatalogUnreadable
-from loadbook.insight.versions import runs_under, sizes
+from loadbook.insight.history import NO_SPECS, change_counts, runs_under
 from loadbook.spec.diff import Difference, diff
 from loadbook.spec.documents import stated_fields
 from loadbook.spec.project import Specs
@@ -22,7 +22,7 @@ def versions(visit: Visit) -> View:
         if wanted not in every:
             raise NotFound(f"The catalog has no version {wanted}. The newest is {max(every)}.")
     unreadable, changes = None, []
-    old = new = Specs({}, (), {}, {})
+    old = new = NO_SPECS
     try:
         old, new = catalog.read(against) if against else old, catalog.read(number)
         changes = sorted(diff(old, new), key=lambda one: one.change == "added")
@@ -40,7 +40,7 @@ def versions(visit: Visit) -> View:
             "newest": max(every),
             "against": against,
             "listed": listed,
-            "sizes": sizes(visit.control, [one.version for one in listed]),
+            "sizes": change_counts(visit.control, [one.version for one in listed]),
             "runs": runs_under(visit.control, number),
             "tally": Counter(one.change for one in changes),
             "changes": [(one, _facts(one, old, new)) for one in paging.of(changes)],

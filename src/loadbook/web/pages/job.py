@@ -7,7 +7,7 @@ from loadbook.engine.policy import holds_back, jobs_of
 from loadbook.errors import suggest
 from loadbook.insight import recent
 from loadbook.insight.lineage import dependents
-from loadbook.insight.recent import Glimpse
+from loadbook.insight.recent import AttemptSummary
 from loadbook.insight.why import why
 from loadbook.spec.documents import stated_fields
 from loadbook.spec.jobs import Load
@@ -22,7 +22,7 @@ _SHOWN_ELSEWHERE = ("name", "description", "depends_on")
 def one_job(visit: Visit) -> View:
     control, specs, name = visit.control, visit.specs, visit.asked["job"]
     spec = specs.jobs.get(name)
-    lately = recent.glimpses(control, [name], _CHARTED)[name]
+    lately = recent.latest_attempts(control, [name], _CHARTED)[name]
     if spec is None and not lately:
         raise NotFound(f"There is no job {name[:200]!r}. {suggest(name[:200], specs.jobs)}")
     run, failed = visit.number("run"), "failed" in visit.asked
@@ -56,9 +56,9 @@ def one_job(visit: Visit) -> View:
 
 def _bars(
     job: str,
-    glimpses: Sequence[Glimpse],
-    sizes: Callable[[Glimpse], tuple[float, float | None]],
-    say: Callable[[Glimpse], str],
+    attempts: Sequence[AttemptSummary],
+    sizes: Callable[[AttemptSummary], tuple[float, float | None]],
+    say: Callable[[AttemptSummary], str],
 ) -> list[Bar]:
     return [
         Bar(
@@ -69,13 +69,13 @@ def _bars(
             f"{address(f'/jobs/{job}', run=one.run)}#attempts",
             sizes(one)[1],
         )
-        for one in glimpses
+        for one in attempts
     ]
 
 
-def _rows(one: Glimpse) -> str:
+def _rows(one: AttemptSummary) -> str:
     return f"{one.rows_read:,} read, {one.rows_written:,} written"
 
 
-def _time(one: Glimpse) -> str:
+def _time(one: AttemptSummary) -> str:
     return words.span(one.seconds) or "no end on record"

@@ -4,10 +4,9 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 
 from loadbook.engine.policy import jobs_of
-from loadbook.errors import LoadbookError
 from loadbook.insight.lineage import source_of
-from loadbook.insight.recent import glimpses
-from loadbook.insight.status import JobStatus, RunStatus
+from loadbook.insight.recent import latest_attempts
+from loadbook.insight.status import JobStatus, RunStatus, jobs_due
 from loadbook.insight.timeline import run_heads
 from loadbook.spec.jobs import Load
 from loadbook.spec.project import Specs
@@ -39,7 +38,7 @@ def every_job(visit: Visit) -> View:
             "tally": tallied(one for job in matching for one in _words(job)),
             "matching": len(matching),
             "rows": [(job, specs.jobs[job.job], word(job)) for job in shown],
-            "strips": glimpses(visit.control, [job.job for job in shown], _STRIP),
+            "strips": latest_attempts(visit.control, [job.job for job in shown], _STRIP),
             "heads": run_heads(
                 visit.control, {job.run for job in shown if job.run and job.status in BROKEN}
             ),
@@ -72,10 +71,7 @@ def _parts(run: RunStatus) -> list[tuple[str, int]]:
 
 
 def _in_batch(specs: Specs, batch: str | None) -> Collection[str]:
-    try:
-        return specs.jobs if batch is None else jobs_of(specs, specs.batches[batch])
-    except (KeyError, LoadbookError):
-        return ()
+    return specs.jobs if batch is None else jobs_due(specs, batch, jobs_of) or ()
 
 
 def _matches(spec: Load | Task, job: JobStatus, asked: Mapping[str, str]) -> bool:

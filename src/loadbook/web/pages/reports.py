@@ -11,7 +11,7 @@ from loadbook.cli import words
 from loadbook.errors import suggest
 from loadbook.insight import metrics as prometheus
 from loadbook.insight import reports
-from loadbook.insight.recent import reach
+from loadbook.insight.recent import time_of_nth_latest
 from loadbook.web import formats
 from loadbook.web.drawing.bars import Bar, Chart, chart
 from loadbook.web.visit import BadAddress, NotFound, View, Visit
@@ -65,7 +65,7 @@ def metrics(visit: Visit) -> Response:
 
 def _quick_windows(visit: Visit) -> list[str]:
     """The periods with few enough attempts for a page to come at once."""
-    edge, now = reach(visit.control, reports.MOST_ATTEMPTS), datetime.now(UTC)
+    edge, now = time_of_nth_latest(visit.control, reports.MOST_ATTEMPTS), datetime.now(UTC)
     return [f"{days}d" for days in _DAYS if edge is None or edge < now - timedelta(days)]
 
 

@@ -89,6 +89,7 @@ def one_run(visit: Visit) -> View:
 
 
 def _during(spans: list[Span], some: Sequence[Span]) -> list[Span]:
+    """`spans`, cut to the time that `some` cover."""
     if not some:
         return spans
     first, last = min(map(min, some)), max(map(max, some))
@@ -96,4 +97,7 @@ def _during(spans: list[Span], some: Sequence[Span]) -> list[Span]:
 
 
 def _ends(head: RunHead, now: datetime) -> list[Span]:
-    return [(when, when) for when in (head.started_at, *[now] * head.is_live)]
+    """Instants that the axis must reach, though no attempt may."""
+    return [
+        (when, when) for when in ([head.started_at, now] if head.is_live else [head.started_at])
+    ]

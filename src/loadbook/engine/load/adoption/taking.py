@@ -14,7 +14,7 @@ from loadbook.engine.load.adoption.rows import HeldRows
 from loadbook.engine.load.course import Course, Start, check_owner, set_course, since_after
 from loadbook.engine.load.intake import intake_for
 from loadbook.engine.load.ports import Ports
-from loadbook.engine.load.starting import on_table, opening_for
+from loadbook.engine.load.starting import last_check, on_table, opening_for
 from loadbook.errors import LoadbookError
 from loadbook.model.attempt import Attempt, Outcome, Supervisor, Unsupervised
 from loadbook.model.cancel import Cancel
@@ -29,7 +29,7 @@ from loadbook.spec.jobs import Load
 
 
 @dataclass(frozen=True)
-class Wishes:
+class AdoptOptions:
     watermark: str | None = None
     scan: bool = True  # look in the source for rows that the other tool missed
     must_exist: bool = True
@@ -52,13 +52,13 @@ def adopt_load(
     ports: Ports,
     supervisor: Supervisor,
     cancel: Cancel,
-    wishes: Wishes,
+    options: AdoptOptions,
 ) -> tuple[Outcome, Findings]:
     found = Findings()
 
     def work(table: Table, opening: Opening, was_done: bool) -> Outcome:
         nonlocal found
-        found = _Examiner(load, ports, table, opening, wishes).examine()
+        found = _Examiner(load, ports, table, opening, options).examine()
         if found.receipt is None:
             return Outcome(Counts(), found.watermark, found.watermark)
         receipt = replace(
@@ -67,12 +67,7 @@ def adopt_load(
             environment=attempt.environment,
             attempt=attempt.id,
         )
-
-        def recheck() -> None:
-            cancel.check()
-            supervisor.check_lease()
-
-        table.commit(Change(found.schema), receipt, recheck)
+        table.commit(Change(found.schema), receipt, last_check(cancel, supervisor))
         return Outcome(Counts(), None, found.watermark, committed=True)
 
     outcome = on_table(load, attempt, ports, supervisor, cancel, work, adopts=True)
@@ -83,13 +78,15 @@ def adopt_load(
     return outcome, found
 
 
-def examine_load(load: Load, ports: Ports, owner: tuple[str, str], wishes: Wishes) -> Findings:
+def examine_load(
+    load: Load, ports: Ports, owner: tuple[str, str], options: AdoptOptions
+) -> Findings:
     """Every check, with no lease and no commit. `owner` is the project and environment."""
     with tempfile.TemporaryDirectory() as scratch:
         opening = opening_for(load, ports, uuid.uuid4().hex, Path(scratch), Cancel())
         with ports.target.open(opening) as table:
             check_owner(load.lands_in, table.receipt, False, *owner)
-            return _Examiner(load, ports, table, opening, wishes).examine()
+            return _Examiner(load, ports, table, opening, options).examine()
 
 
 @dataclass
@@ -98,7 +95,7 @@ class _Examiner:
     ports: Ports
     table: Table
     opening: Opening
-    wishes: Wishes
+    options: AdoptOptions
     found: Findings = field(default_factory=Findings)
 
     def examine(self) -> Findings:
@@ -119,8 +116,8 @@ class _Examiner:
             )
         pairing = pair_columns(set_course(start, described), table)
         found.warnings += pairing.warnings
-        if check_additions := getattr(table, "check_additions", None):
-            check_additions(pairing.added)  # as the commit would, which a dry run never reaches
+        # The commit checks this too, but a dry run never reaches it.
+        table.check_additions(list(pairing.added))
         found.schema = pa.schema([*table.schema, *pairing.added])
         # Of no batch, so that no run takes these rows for an earlier try of its own.
         receipt = Receipt(1, "", "", load.name, "", "", 0, "", "", columns=pairing.columns)
@@ -145,7 +142,7 @@ class _Examiner:
 
     def _why_not(self) -> str:
         load, name = self.load, repr(self.load.lands_in)
-        if self.table.receipt and self.wishes.watermark is not None:
+        if self.table.receipt and self.options.watermark is not None:
             raise LoadbookError(
                 f"The table {name} is loadbook's already, and has its own watermark. To read its "
                 f"source from the start, run `loadbook reset {load.name}`."
@@ -155,7 +152,7 @@ class _Examiner:
         whole = "The first run loads it from the start."
         if self.table.schema is not None:
             return f"The table {name} is empty. {whole}"
-        if self.wishes.must_exist:
+        if self.options.must_exist:
             raise LoadbookError(
                 f"There is no table at {self.ports.target.address(load.lands_in)}. Check "
                 "`target` and `target_table`. A new table needs no adopting: just run the load."
@@ -164,11 +161,11 @@ class _Examiner:
 
     def _check_pattern(self, start: Start) -> None:
         load, decision = self.load, start.decision
-        if self.wishes.watermark is not None and not decision.by_watermark:
+        if self.options.watermark is not None and not decision.by_watermark:
             raise LoadbookError(
                 f"This {load.pattern} reads by no watermark. Leave --watermark out."
             )
-        if load.change_table and (self.wishes.watermark is not None or load.carried_watermark):
+        if load.change_table and (self.options.watermark is not None or load.carried_watermark):
             raise LoadbookError(
                 "The held rows do not tell which change each came from, so no watermark can be "
                 "checked against them. Leave it out. To skip old changes, give `start_at`."
@@ -182,7 +179,7 @@ class _Examiner:
     def _position(self, course: Course, held: HeldRows) -> str:
         cursor, source = course.cursor, self.ports.source
         assert cursor is not None
-        position = choose_position(course, self.table, self._cap(course), self.wishes.watermark)
+        position = choose_position(course, self.table, self._cap(course), self.options.watermark)
         since = course.since
         if position.mark:
             self.found.watermark = cursor.stored(position.mark)
@@ -190,7 +187,7 @@ class _Examiner:
         if not isinstance(source, Feed) and held.can_compare:
             if not course.merges:
                 held.check_boundary(source, since)
-            if since is not None and self.wishes.scan and not course.uses_flag:
+            if since is not None and self.options.scan and not course.uses_flag:
                 self._warn_of(*held.behind(source, since))
         if self.found.watermark is None:
             return f"The next run reads every row and writes what differs: {position.why}."
