@@ -42,7 +42,8 @@ def driver_cost(command, folder):
     return time.monotonic() - began, peaks["python"] / 2**20, peaks["java"] / 2**20
 
 
-def costs_at(rows, lab, cluster, pattern):
+def costs_at(rows, changed, lab, cluster, pattern):
+    """`changed` is 1% of the largest size, so that one merge is the same at every size."""
     tool = Loadbook(Path(sys.prefix))  # which has pyspark
     with (
         sources.changeable(lab, rows) as source,
@@ -62,8 +63,9 @@ def costs_at(rows, lab, cluster, pattern):
             return *cost, "Spark is to" in json.dumps(json.loads(log)[-1])
 
         yield "First load", run(1)
-        run_script(source.origin, "change.sql")
-        yield "1% changed", run(2)
+        for day, count in enumerate(sorted({rows // 100, min(changed, rows)}), 2):
+            run_script(source.origin, "change.sql", every=rows // count)
+            yield f"{count:,} changed", run(day)
         check_landed("The target", tool, pattern, source, target, source.checksum())
 
 
@@ -80,8 +82,9 @@ def main(arguments=None):
     try:
         with Lab(options.rows[0], 0, options.postgres, options.larger) as lab:
             cluster = lab.enter_context(spark_server())
+            changed = max(options.rows) // 100
             for rows in options.rows:
-                for step, (*cost, used) in costs_at(rows, lab, cluster, options.pattern):
+                for step, (*cost, used) in costs_at(rows, changed, lab, cluster, options.pattern):
                     figures = " | ".join(f"{figure:.0f}" for figure in cost)
                     print(f"| {rows:,} | {step} | {figures} | {'yes' if used else 'no'} |")
     except (Failed, Missing) as error:

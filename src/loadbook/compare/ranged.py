@@ -207,7 +207,23 @@ class _Merge:
 
 def _within(held: Iterator[pa.RecordBatch], keys: pa.Table) -> Iterator[pa.RecordBatch]:
     """A scan may give far more than its scope, and what it gives is about to be shelved."""
-    among = [column.combine_chunks() for column in keys.columns]
-    for rows in gathered(held, ranges.RANGE_BYTES):
+    wanted = whole(keys.to_batches(), keys.schema)
+    size = least = ranges.RANGE_BYTES // 8
+    while rows := next(gathered(held, size), None):
         batch = whole(rows.to_batches(), rows.schema)
-        yield batch.filter(positions([batch[key] for key in keys.column_names], among).is_valid())
+        near = _spanned(wanted, batch)
+        found = positions([batch[key] for key in keys.column_names], near.columns)
+        yield batch.filter(found.is_valid())
+        # Each look-up hashes its keys anew, so where they are many it should take many rows.
+        as_many = near.num_rows * batch.nbytes // batch.num_rows
+        size = max(least, min(as_many, ranges.RANGE_BYTES))
+
+
+def _spanned(keys: pa.RecordBatch, rows: pa.RecordBatch) -> pa.RecordBatch:
+    """Those within the rows' extremes: few, if the table lies in the order of a key."""
+    for name in keys.schema.names:
+        low, high = pc.min_max(rows[name]).values()
+        keys = keys.filter(
+            pc.and_(pc.greater_equal(keys[name], low), pc.less_equal(keys[name], high))
+        )
+    return keys

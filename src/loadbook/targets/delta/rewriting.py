@@ -63,6 +63,7 @@ def _successors(
     rewriter: "_Rewriter", touched: Sequence[HeldFile], opening: Opening
 ) -> list[list[DataFile]]:
     if opening.spread:
+        pa.default_memory_pool().release_unused()  # or the wait would hold what comparing freed
         rows = sum(file.fact("num_records").as_py() or 0 for file in touched)
         with opening.spread.rewriting(len(touched), rows, rewriter.staging, opening) as crew:
             if crew:
@@ -86,7 +87,8 @@ def _by_crew(
         for end in ends:
             end.file.unlink()
 
-    shares = ((file, rewriter.edits.of_file(file.number, opening.scratch)) for file in touched)
+    # All in this thread: Arrow would keep a heap for each waiting thread that wrote one.
+    shares = [(file, rewriter.edits.of_file(file.number, opening.scratch)) for file in touched]
     side_by_side(shares, send, crew.width - 1, opening.cancel)
     return written
 
