@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import astuple, dataclass, field
+from dataclasses import astuple, dataclass
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -19,7 +19,7 @@ class LakeShelf:
     lake: Lake
     folder: str
     live: Callable[[], set[str]]  # the table's own files
-    spared: set[str] = field(default_factory=set)  # those that this handle has put here
+    spared: set[str]  # those that this handle has put here
 
     def notes(self) -> dict[str, Note]:
         paths = [path for path in self.lake.list(self._home) if path.endswith(".json")]
@@ -47,11 +47,14 @@ class LakeShelf:
             list(pool.map(self.lake.delete, (f"{self._home}/{name}.json" for name in names)))
 
     def remove(self, notes: Iterable[Note]) -> None:
-        if paths := self.paths(notes):
+        if paths := self._paths(notes):
             for path in paths - self.live():
                 self.lake.delete(path)
 
-    def paths(self, notes: Iterable[Note]) -> set[str]:
+    def noted_paths(self) -> set[str]:
+        return self._paths(self.notes().values())
+
+    def _paths(self, notes: Iterable[Note]) -> set[str]:
         return {f"{self.folder}/{file.path}" for note in notes for file in _files(note)}
 
     @property

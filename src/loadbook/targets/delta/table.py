@@ -38,7 +38,7 @@ class LakeTable:
         self._opening = opening
         self._receipts = Receipts(lake, folder)
         self._uncommitted: list[str] = []  # prefixes of staged files
-        self._shelf = LakeShelf(lake, folder, self._live)
+        self._spared: set[str] = set()  # of those, the files put on the shelf
         self._version: int | None = None
         self.receipt = self._receipts.read(self._handle, self._newest) if self._handle else None
         self._opened_at = self._handle.version() if self._handle else 0
@@ -149,18 +149,19 @@ class LakeTable:
         self.receipt = receipt
 
     def shelf(self) -> LakeShelf:
-        return self._shelf
+        """Made anew each time: kept here, it would form a cycle that holds the handle's memory."""
+        return LakeShelf(self._lake, self._folder, self._live, self._spared)
 
     def sweep(self, attempt: str) -> None:
         with suppress(OSError):
-            kept = self._shelf.paths(self._shelf.notes().values())
+            kept = self.shelf().noted_paths()
             # Asked after the notes are read: a later holder may have committed their files.
             if self._handle is not None and self._is_surely_latest():
                 self._delete([_prefix_of(attempt)], self._live() | kept)
 
     def discard(self) -> None:
         if self._uncommitted:
-            self._delete(self._uncommitted, self._shelf.spared)
+            self._delete(self._uncommitted, self._spared)
 
     def _live(self) -> set[str]:
         files = self._files.files if self._handle else ()

@@ -60,7 +60,7 @@ class VersionedTable(LakeTable):
         )
         small = [file for fold in folds for file in fold]
         now = expiry.surely_past(self._lake, self._folder) if recheck else datetime.now(UTC)
-        kept = self._shelf.paths(self._shelf.notes().values())
+        kept = self.shelf().noted_paths()
         litter = expiry.find(
             self._lake, self._folder, handle, now, retention, orphans=True, waiting=kept
         )
