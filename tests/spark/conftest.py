@@ -3,8 +3,10 @@ import importlib.util
 import pytest
 
 from tests.servers import Missing
+from tests.servers.databases import PostgresDatabase
 from tests.servers.programs import in_ci
-from tests.servers.spark import java_environment
+from tests.servers.spark import java_environment, spark_server
+from tests.servers.stores import SECRET_KEY
 from tests.spark.rig import ITEMS, LAKE_KEY, MASK_KEY, MASK_KEY_VALUE, Rig
 
 
@@ -19,6 +21,14 @@ def java():
         if in_ci():
             raise
         pytest.skip(str(missing))
+
+
+@pytest.fixture(scope="module")
+def spark(java):
+    """The executors' own secrets are wrong, so whatever works has been sent to them."""
+    wrong = {PostgresDatabase.secret: "not-the-password", LAKE_KEY: SECRET_KEY}
+    with spark_server(**wrong) as cluster:
+        yield cluster
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from loadbook import Project
 LAKE_KEY, MASK_KEY = "SPARK_TEST_LAKE_KEY", "LOADBOOK_MASK_KEY"
 MASK_KEY_VALUE = "only-for-tests-mask-4Rt"
 ROWS = 4000
+COMMAND = [sys.executable, "-m", "loadbook", "run", "--env", "far", "--json"]
 CUT = {"partition": {"column": "id", "count": 2}}
 ITEMS = f"""
     CREATE TABLE items (id int PRIMARY KEY, mail text, price numeric(9,2), code text, at timestamp);
@@ -43,7 +45,7 @@ class Rig:
     bucket: object
     control: object = None
 
-    def write(self, loads, *, spark=None, source=None, lake=None):
+    def write(self, loads, *, spark=None, source=None, lake=None, **more):
         def in_bucket(name):
             return {
                 "type": "delta",
@@ -68,7 +70,7 @@ class Rig:
             "loads": loads,
             "environments": {"far": far | {"connections": {"lake": lake or in_bucket("far")}}},
         } | ({"control": self.control.connection} if self.control else {})
-        (self.folder / "loadbook.yaml").write_text(json.dumps(project))
+        (self.folder / "loadbook.yaml").write_text(json.dumps(project | more))
 
     def run(self, env="far", day=1, **options):
         """The jobs' results by name. Their notes are kept in `notes`."""
@@ -81,8 +83,18 @@ class Rig:
         return {job.job: job for job in result.jobs}
 
     def run_command(self):
-        command = [sys.executable, "-m", "loadbook", "run", "--env", "far", "--json"]
-        return subprocess.run(command, cwd=self.folder, capture_output=True, text=True)
+        return subprocess.run(COMMAND, cwd=self.folder, capture_output=True, text=True)
+
+    @contextmanager
+    def doomed_command(self, is_ripe):
+        """Gives the process once that holds, and ends it with kill -9."""
+        with subprocess.Popen(COMMAND, cwd=self.folder, stdout=subprocess.DEVNULL) as call:
+            try:
+                until(lambda: call.poll() is not None or is_ripe())
+                assert call.poll() is None
+                yield call
+            finally:
+                call.kill()
 
     def said(self, words):
         return sum(words in note for note in self.notes)
@@ -100,9 +112,9 @@ class Rig:
 
     def rows(self, env, name):
         """Of the columns that tell the time of loading, only whether they are set."""
-        rows = pa.table(
-            QueryBuilder().register("t", self.table(env, name)).execute("FROM t").read_all()
-        )
+        query = QueryBuilder().register("t", self.table(env, name))
+        rows = pa.table(query.execute("SELECT * FROM t").read_all())
+        assert rows.column_names
         timed = ("_lb_loaded_at", "_lb_valid_from", "_lb_valid_to", "_lb_deleted_at", "_lb_run")
         return sorted(
             repr({name: value is None if name in timed else value for name, value in row.items()})
@@ -126,6 +138,14 @@ class Rig:
     def at_the_gate(self):
         waiting = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"
         return self.source.query(waiting)[0][0]
+
+    def readers(self):
+        """The state of each of loadbook's connections to the source."""
+        found = self.source.query(
+            "SELECT state FROM pg_stat_activity WHERE datname = current_database()"
+            " AND application_name = 'loadbook reader' AND backend_type = 'client backend'"
+        )
+        return sorted(state for (state,) in found)
 
 
 def until(condition, seconds=180):

@@ -12,7 +12,7 @@ from loadbook import LoadbookError, Project
 from loadbook.engine.spark import faults, sessions
 from loadbook.errors import PassingError
 from loadbook.spec.spark import Spark
-from tests.spark.rig import CUT
+from tests.spark.rig import CUT, ROWS
 
 SMALL = """
 name: small
@@ -55,12 +55,19 @@ def test_only_a_load_that_needs_spark_meets_a_dead_master(rig, dead_master):
     loads = {"tiny": {"table": "items"}, "cut": {"table": "items", **CUT}}
     loads["to_server"] = loads["cut"] | {"target": "db", "target_table": "copied"}
     rig.source.execute("ANALYZE")
-    rig.write(loads, spark={"master": dead_master, "min_rows": 5000})
+    rig.write(loads, spark={"master": dead_master, "min_rows": 5000}, source={"max_parallel": 6})
     jobs = rig.run()
     assert (jobs["tiny"].error, jobs["to_server"].error) == (None, None)
     assert rig.said("under 5,000 rows") == rig.said("the target is postgres") == 1
     assert "does not answer (Connection refused)" in jobs["cut"].error
     assert rig.run(engine="local")["cut"].error is None
+
+
+def test_a_load_that_may_have_only_the_snapshots_connection_reads_on_that(rig, dead_master):
+    loads = {"one": {"table": "items", **CUT}}
+    rig.write(loads, spark={"master": dead_master}, source={"max_parallel": 1})
+    assert rig.run()["one"].counts.inserted == ROWS
+    assert rig.said("Read on the driver: the `max_parallel` of 'db' leaves no connection")
 
 
 def test_a_dead_session_is_replaced_though_another_batch_still_holds_it(monkeypatch, tmp_path):

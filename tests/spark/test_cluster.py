@@ -11,11 +11,11 @@ import pytest
 
 from loadbook import LoadbookError, Project
 from loadbook.model.cancel import Cancel
-from tests.servers.databases import PASSWORD, PostgresDatabase
+from tests.servers.databases import PASSWORD
 from tests.servers.process import HOST, _free_port
-from tests.servers.spark import spark_server
+from tests.servers.spark import QUICK_JVM
 from tests.servers.stores import SECRET_KEY
-from tests.spark.rig import CHANGES, CUT, LAKE_KEY, MASK_KEY_VALUE, ROWS, until
+from tests.spark.rig import CHANGES, CUT, MASK_KEY_VALUE, ROWS, until
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("spark")]
 
@@ -34,15 +34,20 @@ THRIFTY = {  # compiling a plan costs more than these tests' rows do
     "spark.sql.codegen.factoryMode": "NO_CODEGEN",
     "spark.sql.adaptive.enabled": "false",
 }
+# Without a file of its own, a driver that Python starts prints only warnings.
+AT_INFO = """
+rootLogger.level = info
+rootLogger.appenderRef.console.ref = console
+appender.console.type = Console
+appender.console.name = console
+appender.console.layout.type = PatternLayout
+appender.console.layout.pattern = %p %c{1}: %m%n%ex
+"""
+EVERY_SLICE_GATED = """
+    CREATE VIEW held AS SELECT * FROM items WHERE CASE WHEN id % 1000 = 500
+        THEN pg_advisory_xact_lock_shared(10) IS NOT NULL ELSE true END
+"""
 ONE = {"one": {"table": "items", **CUT}}
-
-
-@pytest.fixture(scope="module")
-def spark(java, postgres_server):
-    """The executors' own secrets are wrong, so whatever works has been sent to them."""
-    wrong = {PostgresDatabase.secret: "not-the-password", LAKE_KEY: SECRET_KEY}
-    with spark_server(**wrong) as cluster:
-        yield cluster
 
 
 @pytest.fixture(scope="module")
@@ -61,12 +66,13 @@ def session(spark):
         "spark.connect.grpc.binding.address": HOST,
         "spark.connect.grpc.binding.port": str(_free_port()),
     }
+    (logging := spark.folder / "log4j2.properties").write_text(AT_INFO)
+    logged["spark.driver.extraJavaOptions"] = f"{QUICK_JVM} -Dlog4j2.configurationFile={logging}"
     conf, on_ctrl_c = SparkConf().setAll((spark.conf | logged).items()), signal.getsignal(2)
     with (spark.folder / "driver.log").open("wb") as log:
         gateway = launch_gateway(conf, {"stdout": log, "stderr": log})
     context = SparkContext(conf=conf, gateway=gateway)
     signal.signal(signal.SIGINT, on_ctrl_c)
-    context.setLogLevel("INFO")
     context.pythonExec = sys.executable
     yield (started := SparkSession(context))
     started.stop()
@@ -104,7 +110,7 @@ def check_same(rig, local, far):
 
 
 def test_every_pattern_gives_the_local_table_though_executors_are_killed(rig, spark, session):
-    rig.write(PATTERNS, source={"max_parallel": 12})
+    rig.write(PATTERNS, source={"max_parallel": 18})
     check_same(rig, rig.run("dev"), rig.run())
     assert rig.said(f"read 2 slices, at most 2 at once, on {spark.master}") == len(PATTERNS)
 
@@ -119,6 +125,23 @@ def test_every_pattern_gives_the_local_table_though_executors_are_killed(rig, sp
     assert rig.said("Spark is to rewrite") == 4
     assert "ExecutorLostFailure" in (spark.folder / "driver.log").read_text()
     assert session.range(2).count() == 2  # it was only lent
+
+
+def test_the_source_sees_no_more_connections_than_max_parallel(rig, session):
+    """Three loads fill the driver's pool, and then a big one starts tasks."""
+    rig.source.execute(EVERY_SLICE_GATED)
+    loads = {f"small{n}": {"table": "gated", "stage": "first"} for n in range(3)}
+    loads["big"] = {"table": "held", "stage": "second", "partition": {"column": "id", "count": 4}}
+    rig.write(loads, source={"max_parallel": 3}, stages=["first", "second"])
+    with ThreadPoolExecutor(1) as pool, closing(rig.source.connect()) as holder:
+        holder.execute("SELECT pg_advisory_lock(9), pg_advisory_lock(10)")
+        running = pool.submit(rig.run, workers=3)
+        until(lambda: rig.at_the_gate() == 3)
+        holder.execute("SELECT pg_advisory_unlock(9)")
+        until(lambda: rig.said("Spark is to read") and rig.at_the_gate() == 2)
+        assert rig.readers() == ["active", "active", "idle in transaction"]
+    assert running.result()["big"].counts.inserted == ROWS
+    assert rig.said("read 4 slices, at most 2 at once")
 
 
 def test_a_task_that_spark_speculates_on_lands_once(rig, session):
@@ -140,7 +163,10 @@ def test_a_task_that_spark_speculates_on_lands_once(rig, session):
 def test_a_rejected_row_fails_as_it_does_locally_or_is_kept(rig, spark, session):
     rig.source.execute("UPDATE items SET code = 'x7' WHERE id = 3000")
     cast = ONE["one"] | {"cast": {"code": "int"}, "retries": 2}
-    rig.write({"strict": cast, "lenient": cast | {"expect": {"max_rejected": 1}}})
+    rig.write(
+        {"strict": cast, "lenient": cast | {"expect": {"max_rejected": 1}}},
+        source={"max_parallel": 6},
+    )
     failures = failed_tasks(spark)
     local, far = rig.run("dev"), rig.run()
     assert "'x7'" in far["strict"].error
@@ -192,7 +218,7 @@ def test_an_executor_that_is_not_fit_is_named_before_any_work(rig, session, monk
         python.write_text(f'#!/bin/sh\n{script} "$@"\n')
         python.chmod(0o755)
         monkeypatch.setattr(session.sparkContext, "pythonExec", str(python) if script else "/no/py")
-        rig.write(ONE, source={"max_parallel": 1}, **project)
+        rig.write(ONE, source={"max_parallel": 2}, **project)
         job = rig.run()["one"]
         assert job.counts.read == 0
         assert "\n" not in job.error
@@ -235,11 +261,17 @@ def test_a_cluster_without_a_free_executor_fails_the_job_in_one_json_document(ri
     assert "org.apache" not in done.stderr
 
 
-def test_a_spark_connect_session_loads_too(rig, session):
+def test_a_spark_connect_session_loads_though_a_killed_clients_task_lives_on(rig, session):
     port = session.sparkContext.getConf().get("spark.connect.grpc.binding.port")
     rig.write({"masked": PATTERNS["reloaded"]}, spark={"master": f"sc://{HOST}:{port}"})
+    with closing(rig.source.connect()) as holder:
+        holder.execute("SELECT pg_advisory_lock(9)")
+        with rig.doomed_command(rig.at_the_gate):
+            pass
+    until(lambda: not session.sparkContext.statusTracker().getActiveJobsIds())
     done = rig.run_command()
     assert json.loads(done.stdout)["jobs"][0]["error"] is None
+    assert rig.strays("masked") == set()
     assert "on a Spark Connect session" in repr(Project.open(rig.folder, env="far").log())
     rig.run("dev")
     assert rig.rows("far", "masked") == rig.rows("dev", "masked")
@@ -263,13 +295,20 @@ def test_a_failed_load_goes_on_from_its_kept_slices(rig, session):
 def test_no_secret_is_in_anything_that_spark_keeps(rig, spark, session):
     """Last, so that it searches what the other tests left too."""
     rig.write({"masked": PATTERNS["reloaded"]})
-    assert rig.run()["masked"].status == "succeeded"
+    session.sparkContext.setLogLevel("DEBUG")
+    try:
+        assert rig.run()["masked"].status == "succeeded"
+    finally:
+        session.sparkContext.setLogLevel("INFO")
     session.sparkContext._jsc.sc().listenerBus().waitUntilEmpty()
     files = [file for file in spark.folder.rglob("*") if file.is_file()]
     kept = b"".join(file.read_bytes() for file in files)
     kept += repr((session.sparkContext.getConf().getAll(), session.conf.getAll)).encode()
     assert b'"spark.job.description":"loadbook: read masked"' in kept
     assert b"Finished task" in b"".join(f.read_bytes() for f in files if f.name == "stderr")
+    of_driver = (spark.folder / "driver.log").read_bytes()
+    assert b"INFO DAGScheduler: Got job" in of_driver
+    assert b"DEBUG DAGScheduler" in of_driver
     for secret in map(str.encode, (PASSWORD, SECRET_KEY, MASK_KEY_VALUE)):
         encoded = [base64.b64encode(secret[shift:])[:16] for shift in range(3)]
         for form in (secret, secret.hex().encode(), *encoded):

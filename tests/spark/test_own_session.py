@@ -1,6 +1,7 @@
 """Sessions that loadbook starts for itself, from the command line. No cluster is needed."""
 
 import json
+import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
@@ -43,10 +44,13 @@ def test_without_a_master_a_local_session_loads_and_is_replaced_if_it_dies(rig):
     assert len(rig.rows("far", "one")) == ROWS
 
 
-def test_a_port_that_is_not_a_masters_fails_every_load_after_one_try(rig):
+@pytest.mark.parametrize("is_silent", [False, True])
+def test_a_port_that_is_not_a_masters_fails_every_load_after_one_try(rig, is_silent):
     loads = {name: {"table": "items", **CUT} for name in ("one", "two")}
-    rig.write(loads, spark={"master": f"spark://{HOST}:{rig.source.port}", "conf": CONF})
-    done = rig.run_command()
+    with socket.create_server((HOST, 0)) as silent:
+        port = silent.getsockname()[1] if is_silent else rig.source.port
+        rig.write(loads, spark={"master": f"spark://{HOST}:{port}", "conf": CONF})
+        done = rig.run_command()
     errors = [job["error"] for job in json.loads(done.stdout)["jobs"]]
     assert ["does not answer as a Spark master" in error for error in errors] == [True, True]
     assert "Traceback" not in done.stderr

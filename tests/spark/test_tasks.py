@@ -92,7 +92,7 @@ def test_no_more_tasks_run_at_once_than_the_source_allows(rig, run_tasks):
 
     checks = iter([1] * 3)  # which come first, and here one after another
     run_tasks(in_threes)
-    rig.write(LOADS, source={"max_parallel": 3})
+    rig.write(LOADS, source={"max_parallel": 4})  # one holds the snapshot
     assert rig.run()["merged"].error is None
 
 
@@ -117,7 +117,7 @@ def test_what_travels_holds_no_masked_value_and_no_secret_unless_sent(
     monkeypatch.setattr(errands, "serve", lambda order: orders.append(order) or serve(order))
     run_tasks(and_look)
     load = MERGE | CUT | {"mask": {"mail": "hash"}}
-    rig.write({"merged": load}, spark={"send_secrets": send_secrets}, source={"max_parallel": 1})
+    rig.write({"merged": load}, spark={"send_secrets": send_secrets}, source={"max_parallel": 2})
     rig.run()
     rig.source.execute(CHANGES)
     assert rig.run(day=2)["merged"].counts.updated
@@ -154,7 +154,7 @@ def test_a_retry_sends_only_the_slices_that_are_missing(rig, run_tasks):
     run_tasks(lose_the_last)
     load = MERGE | {"pattern": "incremental_by_watermark", "watermark": "at"}
     load["partition"] = {"column": "id", "count": 16}
-    rig.write({"big": load}, source={"max_parallel": 1})
+    rig.write({"big": load}, source={"max_parallel": 2})
     assert rig.run()["big"].error == "Spark lost it."
     assert rig.run()["big"].counts == rig.run("dev")["big"].counts
     assert len(ran) == (1 + 16) + (1 + 1)
@@ -166,7 +166,7 @@ def test_mysql_is_read_by_tasks_too(rig, run_tasks, mariadb):
     mariadb.execute("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1), (2), (3), (4)")
     run_tasks(lambda task: task(0))
     rig.source = mariadb
-    rig.write({"one": {"table": "t", **CUT}})
+    rig.write({"one": {"table": "t", **CUT}}, source={"max_parallel": 1})  # it holds no snapshot
     assert rig.run()["one"].counts.inserted == 4
     assert rig.said("Spark is to read 2 slices")
     rig.run("dev")

@@ -18,6 +18,8 @@ from loadbook.model.cancel import Cancel
 from loadbook.model.source import Source
 from loadbook.model.target import Opening
 from loadbook.secrets.keeper import Keeper
+from loadbook.sources.sql.pool import Pool
+from loadbook.sources.sql.source import SqlSource
 from loadbook.spec.jobs import Load
 from loadbook.spec.values import Secret
 from loadbook.targets.delta.staging import LakeStaging
@@ -60,11 +62,29 @@ class SparkSpread:
                 self._stays(small if is_small else "the read is one slice")
             yield None
             return
+        # The driver's connection that holds PostgreSQL's snapshot counts against `max_parallel`.
+        holders = int(self._source.type == "postgres")
+        with self._supervisor.spare_readers(holders) as lent:
+            if lent == holders:
+                width = min(self.readers - holders, slices)
+                with self._readers(slices, staging(), opening, width) as crew:
+                    yield crew
+                return
+        self._stays(f"the `max_parallel` of {load.source!r} leaves no connection for an executor")
+        yield None
+
+    @contextmanager
+    def _readers(
+        self, slices: int, staging: object, opening: Opening, width: int
+    ) -> Iterator[SparkCrew]:
+        load = self._load
+        source = cast(SqlSource, self._mission.connections.source(load.source))
         mask_key = self._settings.mask_key if "hash" in load.mask.values() else None
-        secrets = self._secrets_for(self._source, self._target, mask_key)
-        width = min(self.readers, slices)
-        with self._crew("read", f"{slices:,} slices", secrets, staging(), opening, width) as crew:
-            source = cast(Source, self._mission.connections.source(load.source))
+        secrets, what = (
+            self._secrets_for(self._source, self._target, mask_key),
+            f"{slices:,} slices",
+        )
+        with self._crew("read", what, secrets, staging, opening, width, source.pool) as crew:
             with self._supervisor.spare_readers(min(width, _MOST_CHECKS) - 1) as spare:
                 crew.send(partial(_check_source, source, load), spare + 1, opening.cancel)
             yield crew
@@ -85,12 +105,19 @@ class SparkSpread:
 
     @contextmanager
     def _crew(
-        self, verb: str, what: str, secrets: Secrets, staging: object, opening: Opening, width: int
+        self,
+        verb: str,
+        what: str,
+        secrets: Secrets,
+        staging: object,
+        opening: Opening,
+        width: int,
+        pool: Pool | None = None,
     ) -> Iterator[SparkCrew]:
         assert isinstance(staging, LakeStaging)
         note, cluster = self._supervisor.note, self._mission.cluster.name(opening.cancel)
         note("info", f"Spark is to {verb} {what}, at most {width} at once, on {cluster}.")
-        crew = SparkCrew(self._mission, verb, secrets, staging, opening.scratch, width)
+        crew = SparkCrew(self._mission, verb, secrets, staging, opening.scratch, width, pool)
         with crew.at_work():
             yield crew
         hosts = sorted(crew.hosts)

@@ -24,6 +24,8 @@ _DEFAULTS = {
     "spark.ui.retainedStages": "100",
     "spark.sql.ui.retainedExecutions": "100",
 }
+# Under the 20 s after which Spark tries a silent master again, with no word in its log.
+_STANDALONE = {"spark.rpc.lookupTimeout": "15s"}
 _ON_THIS_MACHINE = {"spark.driver.host": "127.0.0.1", "spark.ui.enabled": "false"}
 
 
@@ -115,20 +117,22 @@ def _is_submitted() -> bool:
 
 
 def _start(spec: Spark, log: Path) -> Any:
-    knock(_connect_url(spec.master) or spec.master or "")
-    if _connect_url(spec.master):
+    url = _connect_url(spec.master)
+    knock(url or spec.master or "")
+    if url:
         allow_pandas()
     with IMPORTING:
         from pyspark import SparkConf, SparkContext
         from pyspark.java_gateway import launch_gateway
         from pyspark.sql import SparkSession
 
-    if url := _connect_url(spec.master):
+    if url:
         return _connect(SparkSession.builder.remote(url), spec.conf)
     logging.getLogger().addFilter(_is_not_py4js)
     properties = {} if _is_submitted() else dict(_DEFAULTS)
     if master := spec.master or (None if _is_submitted() else "local[*,2]"):
         properties |= _ON_THIS_MACHINE if master.startswith("local") else {}
+        properties |= _STANDALONE if master.startswith("spark://") else {}
         properties["spark.master"] = master
     jvm = getattr(SparkContext._gateway, "proc", None)
     if jvm and jvm.poll() is not None:  # it has died, and pyspark would go on calling it

@@ -57,6 +57,14 @@ class Pool:
             kind = PassingError if fault.passing else LoadbookError
             raise kind(self._access.secrets.redact(message.strip())) from None
 
+    def make_room(self) -> None:
+        """Another machine is about to connect. Its connection takes an idle one's place."""
+        with self._lock:
+            if not self._idle:
+                return
+            session, _ = self._idle.pop(0)
+        discard(session)
+
     def close(self) -> None:
         self._closed = True
         self._drain()
