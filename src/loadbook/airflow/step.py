@@ -190,7 +190,8 @@ class Step:
     def _verdict(self, result: RunResult) -> Verdict:
         facts = {"run": result.run, "business_date": result.business_date}
         if self._order.kind == "job":
-            return replace(self._of_job(result), facts=facts | _counts(result))
+            counts = count_columns(result.jobs[0].counts) if result.jobs else {}
+            return replace(self._of_job(result), facts=facts | counts)
         if self._order.kind == "changes" and result.status != "stopped":
             return Verdict("succeeded", facts=facts)  # a failure is for its job's task to show
         if result.succeeded:
@@ -229,8 +230,3 @@ class Step:
         minds = self._batch.on_failure != "continue"
         is_excused = job and minds and not policy.holds_back(job.status, self._batch)
         return Verdict("skipped" if is_excused else "failed", why)
-
-
-def _counts(result: RunResult) -> dict[str, int]:
-    every = result.jobs[0].to_json() if result.jobs else {}
-    return {name: count for name, count in every.items() if name.startswith("rows_")}
