@@ -158,3 +158,10 @@ def test_among_many_loads_plan_lists_the_costliest_first(shop):
     listed = shop("plan").out.partition("The next run\n")[2].splitlines()
     assert [line.split()[0] for line in listed[1:4]] == ["orders", "zebra", "people"]
     assert "and 14 more" in listed[31]
+
+
+def test_a_selection_does_not_speak_for_the_whole_run(shop):
+    assert "This part of run 1 succeeded" in shop("run -s people").out
+    assert "Nothing to do: this part of run 1" in shop("run -s people").out
+    assert "\nRun 1 succeeded" in shop("run").out
+    assert "\nRun 1 succeeded" in shop("run -s people --again").out

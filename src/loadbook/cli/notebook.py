@@ -36,7 +36,8 @@ class NotebookView:
             case Notice(message) | events.RunStopping(message):
                 self._notices.append(message)
             case events.RunStarted():
-                self._title, self._to_run, self._ended = _named(event), event.to_run, []
+                self._title = _named(f"Run {event.run}", event)
+                self._to_run, self._ended = event.to_run, []
             case events.StageStarted(stage):
                 self._stage = stage
             case events.JobStarted(job):
@@ -58,7 +59,8 @@ class NotebookView:
 
     def show(self, result: RunResult) -> None:
         tally = words.tally(job.status for job in result.jobs) or "nothing to do"
-        title = f"{_named(result)} {result.status} in {words.span(result.seconds)}: {tally}"
+        named = _named(words.run_or_part(result), result)
+        title = f"{named} {result.status} in {words.span(result.seconds)}: {tally}"
         told = {job.job for job in result.jobs}
         left = [job for job in result.left_to_do if job not in told]
         notes = [result.error, f"Not started: {words.some(left)}" if left else None]
@@ -79,8 +81,8 @@ class NotebookView:
         self._drawn_at = time.monotonic()
 
 
-def _named(run: events.RunStarted | RunResult) -> str:
-    return f"Run {run.run} of {run.batch} for {run.business_date}"
+def _named(subject: str, run: events.RunStarted | RunResult) -> str:
+    return f"{subject} of {run.batch} for {run.business_date}"
 
 
 def _rows(jobs: Iterable[JobResult]) -> list[_Row]:

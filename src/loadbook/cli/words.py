@@ -4,8 +4,12 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 
 from loadbook.model.counts import Counts
+
+if TYPE_CHECKING:
+    from loadbook.engine.events import RunResult
 
 SCREENFUL = 30  # rows of a table, past which only the news is listed
 
@@ -92,3 +96,9 @@ def ranges(numbers: Sequence[int]) -> str:
         else:
             spans.append([one, one])
     return ", ".join(f"{low}-{high}" if high > low else str(low) for low, high in spans)
+
+
+def run_or_part(result: "RunResult") -> str:
+    """A selection may succeed while other jobs of its run have failed, or are still to do."""
+    is_part = result.succeeded and result.left_to_do
+    return f"This part of run {result.run}" if is_part else f"Run {result.run}"

@@ -33,9 +33,10 @@ def ended(
     fine = [job for job in result.jobs if job.status == "succeeded"]
     troubled = [job for job in result.jobs if job.status not in ("succeeded", "paused")]
     paused = [job for job in result.jobs if job.status == "paused"]
+    subject = words.run_or_part(result)
     if result.succeeded and not result.jobs:
         same = rerun if typed is None else partial(call.spell, "run", *typed)
-        done = f"Nothing to do: run {result.run} for {result.business_date} has succeeded."
+        done = f"Nothing to do: {subject.lower()} for {result.business_date} has succeeded."
         screen.command(f"{done} To load what changed since:", same(*narrowing, *on, "--again"))
         return
     screen.line()
@@ -43,7 +44,7 @@ def ended(
     has_rows = total != Counts() or not all(job.kind == "task" for job in result.jobs)
     others = words.tally(job.status for job in (*troubled, *paused))
     screen.paragraph(
-        (f"Run {result.run} of {result.batch} " if named else f"Run {result.run} ", "bold"),
+        (f"{subject} of {result.batch} " if named else f"{subject} ", "bold"),
         words.state(result.status),
         f" in {words.span(result.seconds)}: {words.count(len(fine), 'job')} succeeded",
         f", {others}" if others else "",
