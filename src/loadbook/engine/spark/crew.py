@@ -8,11 +8,12 @@ import pickle
 import threading
 import uuid
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from loadbook.engine.connections import Connections
 from loadbook.engine.spark import errands
@@ -23,13 +24,16 @@ from loadbook.errors import LoadbookError, PassingError
 from loadbook.model.access import Access, Secrets
 from loadbook.model.cancel import Cancel
 from loadbook.shaping.rules import Surroundings
+from loadbook.sources.sql.pool import Pool
 from loadbook.spec.jobs import Load
 from loadbook.targets.delta.staging import LakeStaging
 from loadbook.targets.delta.storage import locate
 
 Result = TypeVar("Result")
 
-_CARRYING = threading.Semaphore(2)  # files in transit, so that memory does not follow the width
+# Each task has a thread waiting for it, and allocators keep megabytes for every thread that has
+# handled a file. So only these few do, and memory does not follow the crew's width.
+_CARRIERS = 2
 _GRACE_SECONDS = 2 * errands.LOOK_SECONDS
 
 
@@ -51,7 +55,9 @@ class SparkCrew:
         staging: LakeStaging,
         scratch: Path,
         width: int,
+        pool: Pool | None,
     ) -> None:
+        """`pool` is the driver's for the source, if the tasks connect to that."""
         self.width = width
         self.hosts: set[str] = set()
         self._mission, self._secrets, self._scratch = mission, secrets, scratch
@@ -60,6 +66,8 @@ class SparkCrew:
         self._depot = Depot(staging.lake, staging.folder, prefix)
         self._reported: set[str] = set()
         self._called_off = threading.Lock()
+        self._carriers = ThreadPoolExecutor(_CARRIERS, "spark-carrier")
+        self._pool = pool
         self._source = mission.connections.source(mission.load.source)
 
     @contextmanager
@@ -67,35 +75,42 @@ class SparkCrew:
         depot = self._depot
         depot.lake.write(depot.sign, b"")
         try:
-            yield
+            with self._carriers:
+                yield
         finally:
             with suppress(OSError):  # what stays is unseen by readers, and goes with a VACUUM
                 depot.lake.delete(depot.sign)
                 depot.sweep(but=self._reported)
 
     def do(self, work: Callable[[Cancel], Result], cancel: Cancel) -> Result:
-        lake = self._depot.lake
         (done,) = self.send(work, 1, cancel)
-        with _CARRYING:
-            cancel.check()
-            packed = lake.read(done.result)
-            if packed is None or hashlib.sha256(packed).hexdigest() != done.digest:
-                raise PassingError("Something, such as a VACUUM, took a Spark task's files.")
-            result: Result = Unpacker(packed, self._depot, self._scratch, {}).load()
+        result = self._carriers.submit(self._fetch, done, cancel).result()
         self._reported.update(done.staged)
         for path in (done.result, *done.parcels):
-            lake.delete(path)
-        return result
+            self._depot.lake.delete(path)
+        return cast(Result, result)
+
+    def _pack(self, work: Callable[[Cancel], object], cancel: Cancel) -> bytes:
+        cancel.check()
+        return Packer(self._depot, self._scratch, self._stand_in).pack(work)
+
+    def _fetch(self, done: Done, cancel: Cancel) -> object:
+        cancel.check()
+        packed = self._depot.lake.read(done.result)
+        if packed is None or hashlib.sha256(packed).hexdigest() != done.digest:
+            raise PassingError("Something, such as a VACUUM, took a Spark task's files.")
+        return Unpacker(packed, self._depot, self._scratch, {}).load()
 
     def send(self, work: Callable[[Cancel], object], copies: int, cancel: Cancel) -> list[Done]:
         mission, depot = self._mission, self._depot
         name, connections = mission.load.target, mission.connections
-        with _CARRYING:
-            cancel.check()
-            packed = Packer(depot, self._scratch, self._stand_in).pack(work)
+        packed = self._carriers.submit(self._pack, work, cancel).result()
         where = (name, connections.specs.connections[name], connections.folder)
         find_depot = partial(_depot_at, *where, depot.folder, depot.prefix)
         task = errands.task_for(Errand(self._secrets, find_depot, name, packed))
+        if self._pool:
+            for _ in range(copies):
+                self._pool.make_room()
         with self._with_grace(cancel) as late:
             answers = mission.cluster.run(task, copies, self._description, late)
         cancel.check()
