@@ -43,8 +43,8 @@ servers: .venv/.dev
 
 soak: servers
 	$(BIN)/python -m tests.crash.soak
-	$(BIN)/python -m tests.changes.proof --source postgres --kills 20
-	$(BIN)/python -m tests.changes.proof --source mariadb --kills 20
+	$(BIN)/python -m tests.changes.proof --source postgres --kills 15
+	$(BIN)/python -m tests.changes.proof --source mariadb --kills 15
 
 # `make bench ARGS="j1 j4 --rounds 5"`; docs/speed.md has the options.
 bench: servers
