@@ -6,7 +6,9 @@ from contextlib import contextmanager
 
 import pytest
 
-from loadbook.compare import multiset, ranged, ranges, shelves, workspace
+from loadbook.compare import shelves
+from loadbook.compare.in_arrow import keyed, keyless, ranges
+from loadbook.compare.in_duckdb import workspace
 from loadbook.errors import LoadbookError
 from loadbook.targets.delta import rewriting, staging
 from tests.patterns.rig import Rig
@@ -31,8 +33,8 @@ SPECS = {
 def going(way):
     with pytest.MonkeyPatch.context() as patch:
         if way == "plain":
-            patch.setattr(ranged, "suits", lambda *_: False)
-            patch.setattr(multiset, "suits", lambda *_: False)
+            patch.setattr(keyed, "suits", lambda *_: False)
+            patch.setattr(keyless, "suits", lambda *_: False)
         else:
             patch.setattr(ranges, "RANGE_BYTES", 1500)
             patch.setattr(shelves, "IN_MEMORY_BYTES", 3000)

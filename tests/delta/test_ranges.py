@@ -9,9 +9,10 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
-from loadbook.compare import multiset, ranged, ranges, shelves
-from loadbook.compare.arrays import distinct
-from loadbook.compare.fates import Judge
+from loadbook.compare import shelves
+from loadbook.compare.in_arrow import keyed, keyless, ranges
+from loadbook.compare.in_arrow.arrays import distinct
+from loadbook.compare.in_arrow.fates import Judge
 from loadbook.compare.matching import Matching, Presence
 from loadbook.compare.spool import Pile, spool
 from loadbook.errors import LoadbookError
@@ -65,7 +66,7 @@ def test_each_key_gets_its_fate(tmp_path, kind, order):
     matching = Matching(tuple(fresh.column_names), tuple(key(0)), presence=Presence([]))
     judge = Judge(fresh.schema, matching, Upsert("hard"), by_value=order == "rising")
     pile = piled(tmp_path, fresh)
-    with ranged.merged(judge, pile, lambda c, _: scanned(held, c), tmp_path, Cancel()) as found:
+    with keyed.merged(judge, pile, lambda c, _: scanned(held, c), tmp_path, Cancel()) as found:
         assert found.difference.counts == Counts(inserted=98, updated=70, unchanged=420, deleted=10)
         added = pa.Table.from_batches(found.adds.take(0)).drop_columns("v").to_pylist()
     assert all(key(n) in added for n in new if n >= 500)
@@ -92,7 +93,7 @@ def test_equal_rows_are_counted_with_their_nulls_and_nans(tmp_path):
 
     (fresh, read), (held, kept) = rows(), rows()
     sides = piled(tmp_path, fresh), scanned(held, ["n", "f"])
-    with multiset.missing(fresh.schema, ["n", "f"], *sides, tmp_path, Cancel()) as found:
+    with keyless.missing(fresh.schema, ["n", "f"], *sides, tmp_path, Cancel()) as found:
         assert counted(pa.Table.from_batches(found.adds.take(0))) == read - kept
 
 

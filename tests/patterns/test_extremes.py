@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from loadbook.compare import workspace
+from loadbook.compare.in_duckdb import workspace
 from loadbook.errors import LoadbookError
 from tests.patterns.rig import Rig
 from tests.targets.places import DeltaPlace
@@ -70,7 +70,7 @@ def test_minus_zero_is_a_change(each_engine, postgres):
 def test_a_comparison_draws_no_progress_bar_on_a_scripts_output(tmp_path):
     script = """if True:
         import pathlib, pyarrow
-        from loadbook.compare.workspace import in_workspace
+        from loadbook.compare.in_duckdb.workspace import in_workspace
         from loadbook.model.cancel import Cancel
         ask = lambda space: space.row("SELECT current_setting('enable_progress_bar')")
         print(in_workspace(pyarrow.schema([]), [], pathlib.Path(), Cancel(), ask))"""

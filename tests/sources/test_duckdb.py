@@ -11,11 +11,11 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
-from loadbook.compare import duckdb_lock
 from loadbook.errors import Interrupted, LoadbookError, PassingError
 from loadbook.model.cancel import Cancel
 from loadbook.model.source import Request
 from loadbook.sources.sql.rows import CHUNK_BYTES
+from loadbook.storage import duckdb_lock
 from tests.sources.harness import load_of
 from tests.sources.projects import Lake
 

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pytest
 
 from loadbook import Project
-from loadbook.compare import duckdb_lock
 from loadbook.errors import Interrupted, LoadbookError, PassingError
 from loadbook.model.cancel import Cancel
 from loadbook.model.target import Change
+from loadbook.storage import duckdb_lock
 from loadbook.targets.duckdb import file
 from tests.targets.bench import adding, commit, numbers, target_for
 

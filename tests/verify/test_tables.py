@@ -79,7 +79,7 @@ def test_it_finds_what_differs_knows_what_a_run_mends_and_repairs_the_rest(each_
 @pytest.mark.parametrize("name", ["hard", "keyless reload"])
 @pytest.mark.parametrize("order", ["id", "random()"])
 def test_a_table_of_many_ranges(rig, monkeypatch, name, order):
-    monkeypatch.setattr("loadbook.compare.ranges.RANGE_BYTES", 40_000)
+    monkeypatch.setattr("loadbook.compare.in_arrow.ranges.RANGE_BYTES", 40_000)
     rig.fill(5000, **LOADS[name])
     rig.sql(f"CREATE TABLE u AS SELECT * FROM t ORDER BY {order}; DELETE FROM t;")
     rig.sql(f"INSERT INTO t SELECT * FROM u; {FIVE} INSERT INTO t VALUES (4000, 'v4000', 40000)")

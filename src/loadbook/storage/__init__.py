@@ -1,1 +1,1 @@
-"""Buckets on S3 and Azure, for sources and targets alike."""
+"""Buckets on S3 and Azure, and DuckDB files, for sources and targets alike."""

@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from loadbook.compare.changes import unsent
 from loadbook.compare.changes.events import Events, FindTombstones
+from loadbook.compare.in_duckdb.workspace import listed, same
 from loadbook.compare.matching import Difference
-from loadbook.compare.workspace import listed, same
 from loadbook.model.changes import Gap
 from loadbook.model.counts import Counts
 from loadbook.model.target import ORDER, SEQUENCE, Ends

@@ -12,8 +12,8 @@ from pathlib import Path
 import pyarrow as pa
 
 from loadbook.compare.changes.series import TOMBSTONES, Series
+from loadbook.compare.in_duckdb.workspace import Workspace, listed, same
 from loadbook.compare.matching import MOST_KEYS_IN_SCOPE, Matching, Scan
-from loadbook.compare.workspace import Workspace, listed, same
 from loadbook.errors import LoadbookError
 from loadbook.model.changes import Gap
 from loadbook.model.target import ORDER, Scope, ended_by

@@ -10,11 +10,11 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from loadbook.compare.arrays import positions, whole
 from loadbook.compare.changes.events import Events
+from loadbook.compare.in_arrow.arrays import positions, whole
+from loadbook.compare.in_duckdb.workspace import Workspace, listed, same
 from loadbook.compare.shelves import Shelves
 from loadbook.compare.spool import Pile, alias, spool
-from loadbook.compare.workspace import Workspace, listed, same
 from loadbook.model.rows import gathered
 
 _FEW_ROWS = 256  # at a time, while their size is not known

@@ -8,10 +8,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from loadbook.compare.keyless import add_missing
+from loadbook.compare.in_duckdb.keyless import add_missing
+from loadbook.compare.in_duckdb.repeats import settle_repeats
+from loadbook.compare.in_duckdb.workspace import Workspace, in_workspace
 from loadbook.compare.matching import Matching
-from loadbook.compare.repeats import settle_repeats
-from loadbook.compare.workspace import Workspace, in_workspace
 from loadbook.engine.load.course import check_owner
 from loadbook.engine.load.ports import Ports
 from loadbook.engine.load.upkeep import keep_up

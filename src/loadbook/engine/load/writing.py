@@ -12,10 +12,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from loadbook.compare import multiset, ranged
-from loadbook.compare.fates import Judge
+from loadbook.compare.in_arrow import keyed, keyless
+from loadbook.compare.in_arrow.fates import Judge
+from loadbook.compare.in_arrow.ranges import Found
 from loadbook.compare.matching import Difference, Matching, Presence
-from loadbook.compare.ranges import Found
 from loadbook.compare.shelves import Piece, Shelves
 from loadbook.compare.spool import Pile, alias
 from loadbook.engine.load.course import Course
@@ -119,32 +119,28 @@ class Writer:
             plain = not (
                 matching.keys or matching.dedupe_keys or course.pools_files or self.read.flagged
             )
-            if (
-                plain
-                and self._complete(columns) == set(columns)
-                and multiset.suits(schema, columns)
-            ):
+            if plain and self._complete(columns) == set(columns) and keyless.suits(schema, columns):
                 held = self._look_alikes(matching, earlier) if pile.rows else ()
-                return multiset.missing(schema, columns, pile, held, self.scratch, self.cancel)
-        elif matching.keys and ranged.suits(schema, matching, pile):
+                return keyless.missing(schema, columns, pile, held, self.scratch, self.cancel)
+        elif matching.keys and keyed.suits(schema, matching, pile):
             if not isinstance(write, Upsert | History):  # only repeats are looked for
                 judge = Judge(schema, matching, Upsert("ignore"), by_value=False)
-                return ranged.merged(judge, pile, lambda *_: iter(()), self.scratch, self.cancel)
+                return keyed.merged(judge, pile, lambda *_: iter(()), self.scratch, self.cancel)
             by_value = (course.whole or not matching.watermark) and (
                 pile.rows >= (receipt.live_rows if receipt else 0) * _SHARE_FOR_WHOLE_ROWS
             )
             judge = Judge(schema, matching, write, by_value)
-            return ranged.merged(judge, pile, self.scan, self.scratch, self.cancel)
+            return keyed.merged(judge, pile, self.scan, self.scratch, self.cancel)
         return nullcontext()
 
     def _in_duckdb(
         self, rows: Sequence[Path], matching: Matching, earlier: EarlierTry | None, versions: bool
     ) -> tuple[Difference, list[Any], bool]:
         with IMPORTING:
-            from loadbook.compare.keyed import merge
-            from loadbook.compare.keyless import add_all, add_missing, drop_shared
-            from loadbook.compare.repeats import settle_repeats
-            from loadbook.compare.workspace import Workspace, in_workspace
+            from loadbook.compare.in_duckdb.keyed import merge
+            from loadbook.compare.in_duckdb.keyless import add_all, add_missing, drop_shared
+            from loadbook.compare.in_duckdb.repeats import settle_repeats
+            from loadbook.compare.in_duckdb.workspace import Workspace, in_workspace
         course, write, columns = self.course, self.course.write, matching.compared
 
         def work(space: Workspace) -> tuple[Difference, list[Any], bool]:

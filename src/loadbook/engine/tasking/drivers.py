@@ -44,7 +44,7 @@ def _sqlite(connection: Any, access: Access) -> Session:
 def _duckdb(connection: Any, access: Access) -> Session:
     import duckdb
 
-    from loadbook.compare.duckdb_lock import LOCK_WAIT_SECONDS, is_busy, quieten
+    from loadbook.storage.duckdb_lock import LOCK_WAIT_SECONDS, is_busy, quieten
 
     path, deadline = access.path(connection.path), time.monotonic() + LOCK_WAIT_SECONDS
     path.parent.mkdir(parents=True, exist_ok=True)

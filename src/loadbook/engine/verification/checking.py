@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from loadbook.compare.workspace import Workspace, in_workspace
+from loadbook.compare.in_duckdb.workspace import Workspace, in_workspace
 from loadbook.engine.load.changes.log import LogLoad
 from loadbook.engine.load.ports import Ports
 from loadbook.engine.load.starting import on_table

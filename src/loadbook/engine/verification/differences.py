@@ -15,11 +15,11 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from loadbook.compare.keyless import drop_shared
-from loadbook.compare.repeats import settle_repeats
+from loadbook.compare.in_duckdb.keyless import drop_shared
+from loadbook.compare.in_duckdb.repeats import settle_repeats
+from loadbook.compare.in_duckdb.stamps import text_order
+from loadbook.compare.in_duckdb.workspace import Workspace, listed, same
 from loadbook.compare.spool import positional
-from loadbook.compare.stamps import text_order
-from loadbook.compare.workspace import Workspace, listed, same
 from loadbook.engine.verification.sides import Sides
 from loadbook.engine.verification.sieve import Suspects
 from loadbook.model.target import FILE

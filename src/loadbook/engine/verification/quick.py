@@ -7,10 +7,10 @@ from typing import Protocol, runtime_checkable
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from loadbook.compare.in_duckdb.workspace import Workspace, in_workspace
 from loadbook.compare.matching import MOST_KEYS_IN_SCOPE
 from loadbook.compare.spool import alias
 from loadbook.compare.sums import ENGINES, Sums, Totals, can_sum, totals
-from loadbook.compare.workspace import Workspace, in_workspace
 from loadbook.engine.load.course import Course, set_course, since_after
 from loadbook.engine.verification.sides import Check, Focus, check_columns
 from loadbook.errors import Interrupted, LoadbookError, PassingError

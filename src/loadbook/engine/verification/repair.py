@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from loadbook.compare.in_duckdb.workspace import listed, same
 from loadbook.compare.spool import Pile, alias, spool
-from loadbook.compare.workspace import listed, same
 from loadbook.engine.load.expectations import check_emptied, check_size
 from loadbook.engine.load.loading import live_rows
 from loadbook.engine.load.reading import Read

@@ -6,7 +6,7 @@ from itertools import zip_longest
 
 import pyarrow as pa
 
-from loadbook.compare.workspace import listed
+from loadbook.compare.in_duckdb.workspace import listed
 from loadbook.engine.verification.differences import KINDS, Differences
 from loadbook.model.verification import Sample, Values
 from loadbook.shaping.convert import shown

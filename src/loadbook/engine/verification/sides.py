@@ -10,7 +10,7 @@ from operator import attrgetter
 
 import pyarrow as pa
 
-from loadbook.compare.arrays import chosen
+from loadbook.compare.in_arrow.arrays import chosen
 from loadbook.compare.matching import Matching
 from loadbook.engine.load.course import Course, Start, set_course
 from loadbook.engine.load.intake import Intake, intake_for

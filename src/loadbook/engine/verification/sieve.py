@@ -11,8 +11,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from loadbook.compare.arrays import chosen, differing, marked, positions
-from loadbook.compare.ranges import Cutter, UncuttableError
+from loadbook.compare.in_arrow.arrays import chosen, differing, marked, positions
+from loadbook.compare.in_arrow.ranges import Cutter, UncuttableError
 from loadbook.compare.shelves import Shelves
 from loadbook.compare.spool import Pile, SpoolFile, alias, spool
 from loadbook.engine.verification.sides import Sides

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from loadbook.compare.arrays import positions, whole
+from loadbook.compare.in_arrow.arrays import positions, whole
 from loadbook.engine import policy
 from loadbook.engine.load.course import check_owner
 from loadbook.engine.load.ports import Ports

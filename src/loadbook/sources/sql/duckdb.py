@@ -6,7 +6,6 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from loadbook.compare.duckdb_lock import BUSY
 from loadbook.model.access import Access
 from loadbook.model.source import Bound, Column, Description
 from loadbook.sources.sql import duckdb_types
@@ -17,6 +16,7 @@ from loadbook.sources.sql.servers import CHANGED, Advice, fault_by_words
 from loadbook.sources.sql.types import DECIMAL, is_time
 from loadbook.sources.sql.values import quoted_text
 from loadbook.spec.connections import DuckdbConnection
+from loadbook.storage.duckdb_lock import BUSY
 
 _TABLES = (
     "(SELECT database_name, schema_name, table_name, false AS is_view, estimated_size"

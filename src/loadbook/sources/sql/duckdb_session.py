@@ -11,12 +11,12 @@ from typing import IO, Any
 import duckdb
 import pyarrow as pa
 
-from loadbook.compare.duckdb_lock import attach_when_free, turn_at
 from loadbook.model.source import Chunk
 from loadbook.sources.sql.dialect import Query
 from loadbook.sources.sql.duckdb_types import finish
 from loadbook.sources.sql.rows import CHUNK_BYTES
 from loadbook.sources.sql.values import quoted_name, quoted_text
+from loadbook.storage.duckdb_lock import attach_when_free, turn_at
 
 MEMORY_LIMIT = "512MB"
 

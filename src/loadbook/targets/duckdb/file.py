@@ -7,9 +7,9 @@ from pathlib import Path
 
 import duckdb
 
-from loadbook.compare import duckdb_lock
 from loadbook.errors import LoadbookError, PassingError
 from loadbook.model.cancel import Cancel
+from loadbook.storage import duckdb_lock
 from loadbook.targets.relational import literal
 
 MEMORY_BYTES = 512 << 20

@@ -10,8 +10,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from loadbook.compare.in_duckdb.workspace import Workspace, in_workspace, listed, same
 from loadbook.compare.spool import spool
-from loadbook.compare.workspace import Workspace, in_workspace, listed, same
 from loadbook.engine.load.course import Course
 from loadbook.errors import LoadbookError
 from loadbook.model.rows import fitted

@@ -59,7 +59,7 @@ class Applying(Loading):
         with IMPORTING:
             from loadbook.compare.changes.effect import Effect
             from loadbook.compare.changes.events import Events
-            from loadbook.compare.workspace import Workspace, in_workspace
+            from loadbook.compare.in_duckdb.workspace import Workspace, in_workspace
 
         def work(space: Workspace) -> tuple[Difference, list[Any], int]:
             events = Events(space, writer.matching(None), series, writer.scan)

@@ -9,8 +9,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from loadbook.compare.arrays import distinct
 from loadbook.compare.changes.series import NOTES, Series
+from loadbook.compare.in_arrow.arrays import distinct
 from loadbook.compare.spool import SpoolFile, alias, positional, spool
 from loadbook.engine.load.slices import Seen, check_rejects
 from loadbook.model.attempt import Supervisor

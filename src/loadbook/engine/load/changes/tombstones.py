@@ -51,7 +51,7 @@ class Tombstones:
     def prune(self, cancel: Cancel, recheck: Callable[[], None]) -> int:
         """Keep only what can still bar a change: each key's last. Tells how many went."""
         with IMPORTING:
-            from loadbook.compare.workspace import Workspace, in_workspace
+            from loadbook.compare.in_duckdb.workspace import Workspace, in_workspace
 
         held, files, before = self.table.receipt, self.of(None), self.table.count()
         assert held is not None

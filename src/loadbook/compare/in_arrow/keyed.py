@@ -14,11 +14,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from loadbook.compare import ranges
-from loadbook.compare.arrays import chosen, positions, whole
-from loadbook.compare.fates import Fates, Judge
+from loadbook.compare.in_arrow import ranges
+from loadbook.compare.in_arrow.arrays import chosen, positions, whole
+from loadbook.compare.in_arrow.fates import Fates, Judge
+from loadbook.compare.in_arrow.ranges import Cutter, Found
 from loadbook.compare.matching import MOST_KEYS_IN_SCOPE, Difference, Matching, Scan
-from loadbook.compare.ranges import Cutter, Found
 from loadbook.compare.shelves import Shelves, needing_room
 from loadbook.compare.spool import Pile, SpoolFile, alias, positional, spool
 from loadbook.model.cancel import Cancel

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from loadbook.compare.in_duckdb.stamps import text_order
+from loadbook.compare.in_duckdb.workspace import Workspace, listed, same
 from loadbook.compare.matching import Difference, Matching, Scan
 from loadbook.compare.spool import positional
-from loadbook.compare.stamps import text_order
-from loadbook.compare.workspace import Workspace, listed, same
 from loadbook.model.counts import Counts
 from loadbook.model.target import Ends, Scope, ended_by
 from loadbook.model.writes import History, Upsert

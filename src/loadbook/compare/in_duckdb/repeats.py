@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from loadbook.compare.in_duckdb.stamps import text_order
+from loadbook.compare.in_duckdb.workspace import Workspace, listed, same
 from loadbook.compare.matching import Matching
-from loadbook.compare.stamps import text_order
-from loadbook.compare.workspace import Workspace, listed, same
 from loadbook.errors import LoadbookError
 from loadbook.model.target import FILE
 

@@ -15,7 +15,6 @@ import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from loadbook.compare.duckdb_lock import quieten
 from loadbook.compare.matching import MOST_KEYS_IN_SCOPE, Matching
 from loadbook.compare.shelves import needing_room
 from loadbook.compare.spool import SUFFIX, Pile, alias, spooled
@@ -23,6 +22,7 @@ from loadbook.errors import LoadbookError
 from loadbook.model.cancel import Cancel
 from loadbook.model.rows import closed
 from loadbook.model.target import PLACE, Ends, Scope, ended_by
+from loadbook.storage.duckdb_lock import quieten
 
 # Rows that are very wide or long cannot be worked on in little memory, however much is spilled.
 MEMORY_LIMITS = ("192MB", "768MB", "3GB")

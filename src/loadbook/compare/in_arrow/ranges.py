@@ -18,7 +18,7 @@ from typing import Protocol, TypeVar
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from loadbook.compare.arrays import chosen, whole
+from loadbook.compare.in_arrow.arrays import chosen, whole
 from loadbook.compare.matching import Difference
 from loadbook.compare.shelves import Shelves
 from loadbook.compare.spool import Pile

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 
 import pyarrow as pa
 
+from loadbook.compare.in_duckdb.workspace import Workspace, listed, same
 from loadbook.compare.matching import Difference
-from loadbook.compare.workspace import Workspace, listed, same
 from loadbook.model.counts import Counts
 from loadbook.model.target import FILE
 

@@ -1,6 +1,6 @@
 """Order watermarks that are text by what they mean: 10 after 9, and a time by its instant."""
 
-from loadbook.compare.workspace import Workspace
+from loadbook.compare.in_duckdb.workspace import Workspace
 
 _NUMBER = r"-?\d+(\.\d+)?"
 _TIME = r"^(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d)(:\d\d)?(?:\.(\d+))? ?(?:Z|([+-])(\d\d):?(\d\d)?)?)?$"

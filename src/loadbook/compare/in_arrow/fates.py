@@ -1,6 +1,6 @@
-"""Decide in memory what becomes of each key of one range, by the rules of `keyed.py`.
+"""Decide what becomes of each key of one range, by the rules of `in_duckdb/keyed.py`.
 
-It takes the usual keys: read once, and held once. It sets the others aside for `keyed.py`."""
+It takes the usual keys: read once, and held once. It sets the others aside for DuckDB."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -9,7 +9,14 @@ from functools import cached_property
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from loadbook.compare.arrays import differing, distinct, marked, positions, repeated, whence
+from loadbook.compare.in_arrow.arrays import (
+    differing,
+    distinct,
+    marked,
+    positions,
+    repeated,
+    whence,
+)
 from loadbook.compare.matching import Matching
 from loadbook.compare.spool import alias
 from loadbook.model.target import PLACE, ended_by

@@ -1,4 +1,4 @@
-"""Find in Arrow the rows read that a target lacks, by the rules of `keyless.py`."""
+"""Find in Arrow the rows read that a target lacks, by the rules of `in_duckdb/keyless.py`."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -8,10 +8,10 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from loadbook.compare import ranges
-from loadbook.compare.arrays import positions
+from loadbook.compare.in_arrow import ranges
+from loadbook.compare.in_arrow.arrays import positions
+from loadbook.compare.in_arrow.ranges import Cutter, Found
 from loadbook.compare.matching import Difference
-from loadbook.compare.ranges import Cutter, Found
 from loadbook.compare.shelves import Shelves
 from loadbook.compare.spool import Pile, alias
 from loadbook.model.cancel import Cancel
