@@ -67,6 +67,7 @@ def test_a_run_that_fails_only_by_waiting_on_another_batch_is_told(site):
         ("failed", "cancelled blocked", ["cancelled"]),  # by someone in its remote service
         ("failed", "unknown blocked", ["unknown"]),
         ("failed", "failed cancelled blocked", ["failed"]),
+        ("failed", "failed unknown", ["failed", "unknown"]),
         ("stopped", "cancelled", None),
     ],
 )

@@ -4,7 +4,6 @@ import gc
 
 import pytest
 
-
 from loadbook.targets.delta.versions import VersionedTable
 from tests.delta.test_against_duckdb import SPECS, rig_in
 

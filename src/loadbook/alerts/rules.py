@@ -109,7 +109,7 @@ class Memory:
         if end.status == "succeeded":
             return None
         # Its run has failed, and a rule that asks for failures must not miss that.
-        fails_the_run = end.interrupted or is_blamed
+        fails_the_run = end.interrupted or is_blamed or end.status == "unknown"
         tells = self._tells(end.status) or (fails_the_run and self._tells("failed"))
         if tells or end.status in ("failed", "unknown"):
             self._ails(job, end.serial or self._last_success.get(job, 0) + 1)

@@ -80,7 +80,7 @@ class Alert(Spec):
     bcc: _Addresses = Field(default=(), description="Mail addresses that the others do not see.")
     outcomes: Annotated[
         tuple[Outcome, ...], BeforeValidator(_outcomes), WithJsonSchema(SCALARS)
-    ] = Field(default=("failed", "unknown"), description=f"Any of {', '.join(OUTCOMES)}; or all.")
+    ] = Field(default=("failed",), description=f"Any of {', '.join(OUTCOMES)}; or all.")
     select: Names = Field(default=(), description="Only these jobs: name, raw_*, tag:ap, owner:bo.")
     exclude: Names = Field(default=(), description="Jobs to leave out, written as in `select`.")
     max_log_held: Size | None = Field(
