@@ -66,6 +66,23 @@ def test_a_silent_process_keeps_its_run_until_its_lease_expires(world):
     assert error.endswith("It committed nothing.")
 
 
+@pytest.mark.parametrize("ending", [None, Ending("unknown", Outcome(Counts()), 1.0, "No answer.")])
+def test_a_rerun_loads_a_job_whose_lost_attempt_another_batch_has_settled(world, ending):
+    world.publish({"a": {"stage": "2"}, "b": {}}, batches={"one": {}, "two": {}})
+    silent = Silent(world, "one")
+    if ending:
+        silent.ledger.end(silent.claim, ending)
+    expire(world)
+    world.loads["b"] = held = Held()
+    rerun = world.start("one")
+    held.wait()
+    assert world.run("two", select=["a"]).succeeded
+    assert world.log("job, run, status")[0] == ("a", 1, "failed")
+    held.let_go.set()
+    assert rerun.result().succeeded
+    assert [(job, attempt.run) for job, attempt in world.attempts] == [("b", 1), ("a", 2), ("a", 1)]
+
+
 def test_every_attempt_is_told_to_fence_until_one_succeeds(world):
     world.publish("a")
     silent = Silent(world)

@@ -41,7 +41,7 @@ _NEW_LEASE, _NEW_ATTEMPT, _NEW_STATE = leases.insert(), attempts.insert(), job_s
 _END = attempts.update().where(
     attempts.c.serial == bindparam("which"), attempts.c.ended_at.is_(None)
 )
-_FACTS = ("serial", "id", "kind", "run", "job", "attempt", "call", "error")
+_FACTS = ("serial", "id", "kind", "run", "job", "attempt", "call", "error", "seconds")
 _ATTEMPTS = select(*(attempts.c[name] for name in (*_FACTS, *Standing.COLUMNS)))
 
 
@@ -270,8 +270,12 @@ class Ledger:
         if not earlier or (last := earlier[-1]).call == self._call.id or last.abandoned:
             return None
         found = run.standings.get(job, Standing())
-        is_news = last.attempt > found.attempts or last.status != found.status
-        if is_news and last.status in ("succeeded", "failed"):
+        is_later = last.attempt > found.attempts
+        if last.status == "succeeded" and (is_later or found.status != "succeeded"):
+            return NoAttempt(last.status, last.error)
+        # An interrupted attempt becomes `failed` once it is fenced, but the job is still to try.
+        ran_to_its_end = last.seconds is not None
+        if last.status == "failed" and ran_to_its_end and (is_later or found.status == "running"):
             return NoAttempt(last.status, last.error)
         return None
 
