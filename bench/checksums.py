@@ -48,6 +48,8 @@ class Checksum:
 
 
 def check(what, found, expected):
+    if not expected.rows:
+        raise Failed(f"{what} cannot be checked: the source has no rows.")
     if found.rows != expected.rows:
         raise Failed(f"{what} holds {found.rows:,} rows where {expected.rows:,} belong.")
     if found != expected:

@@ -107,6 +107,7 @@ def test_the_cron_jobs_command_writes_only_to_its_volumes(prod, tmp_path):
     done = call([*json.loads(entry), *container["args"]], prod.folder)
     assert (done.returncode, "4 jobs succeeded" in done.stdout) == (0, True), done.stderr
     written = {f"/project/{path.name}" for path in set(prod.folder.iterdir()) - before}
+    assert written
     assert written <= {mount["mountPath"] for mount in container["volumeMounts"]}
 
 

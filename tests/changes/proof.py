@@ -18,10 +18,24 @@ from pathlib import Path
 import duckdb
 from deltalake import DeltaTable
 
+from loadbook import Project
 from tests import servers
 from tests.changes import writers
 
-PROGRAM = Path(sys.executable).with_name("loadbook")
+# The command, which also notes each snapshot: a second one would hide whatever the log had lost.
+PROGRAM = """\
+from unittest.mock import patch
+from loadbook.cli import main
+from loadbook.engine.load.changes.log import LogLoad
+
+def noted(self, snapshot=LogLoad.snapshot):
+    with open("snapshots", "a") as file:
+        print(self.load.name, file=file)
+    return snapshot(self)
+
+with patch.object(LogLoad, "snapshot", noted):
+    main()
+"""
 _MOST_KILLS_IN_A_ROW = 3
 SELECTED = ", ".join(writers.COLUMNS)
 LOADS = {
@@ -36,7 +50,7 @@ class Trial:
     def __init__(self, source, warehouse, folder):
         self.source, self.warehouse, self.folder = source, warehouse, folder
         self.day = date(2030, 1, 1)
-        self.said = []
+        self.snapshotted, self.landed = set(), set()
 
     def configure(self, names):
         spec = {
@@ -54,23 +68,28 @@ class Trial:
 
     def run(self, kill_after=None):
         """Its seconds, or None if it was killed. The next call then resumes the same date."""
-        began = time.monotonic()
+        began, noted = time.monotonic(), self.folder / "snapshots"
+        noted.write_text("")
         with subprocess.Popen(
-            [PROGRAM, "run", "--date", str(self.day)],
+            [sys.executable, "-c", PROGRAM, "run", "--date", str(self.day)],
             cwd=self.folder,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
         ) as process:
             try:
-                self.said.append(process.communicate(timeout=kill_after)[0])
+                said = process.communicate(timeout=kill_after)[0]
             except subprocess.TimeoutExpired:
                 process.kill()
-                self.said.append(process.communicate()[0])
-                return None
-        assert process.returncode == 0, self.said[-1]
+                said = None
+        seconds = time.monotonic() - began
+        self.check_snapshots(set(noted.read_text().split()))
+        self.check_whole_transactions()
+        if said is None:
+            return None
+        assert process.returncode == 0, said
         self.day += timedelta(days=1)
-        return time.monotonic() - began
+        return seconds
 
     def rows(self, name):
         """None before the first commit."""
@@ -89,9 +108,16 @@ class Trial:
         current = [row for row in table.to_pylist() if row.get("_lb_current", True)]
         return [tuple(row[column] for column in writers.COLUMNS) for row in current]
 
+    def check_snapshots(self, taken):
+        assert not taken & self.landed, f"a second snapshot of {sorted(taken & self.landed)}"
+        self.snapshotted |= taken
+
     def check_whole_transactions(self):
         for name in LOADS:
-            rows = self.rows(name) or []
+            if not (rows := self.rows(name)):
+                assert name not in self.landed, f"{name} has lost its rows"
+                continue
+            self.landed.add(name)
             assert len({row[0] for row in rows}) == len(rows), f"{name} holds a key twice"
             assert sum(row[1] for row in rows) == 0, f"{name} holds part of a transaction"
 
@@ -101,8 +127,8 @@ class Trial:
             found = Counter(self.rows(name))
             wrong = sorted({row[0] for row in (expected - found) + (found - expected)})
             assert not wrong, f"{name} differs from the source in {len(wrong)} keys: {wrong[:10]}"
-        # A second snapshot would hide whatever the log had lost.
-        warned = [line for said in self.said for line in said.splitlines() if " warning " in line]
+        assert self.snapshotted == self.landed == LOADS.keys()
+        warned = [one for entry in Project.open(self.folder).log() for one in entry.warnings]
         assert not warned, warned
 
 
@@ -121,7 +147,6 @@ def prove(kind, source, warehouse, folder, *, kills, rows, rate, seed):
             killed += seconds is None
             in_a_row = 0 if seconds else in_a_row + 1
             usual = seconds or usual
-            trial.check_whole_transactions()
         trial.configure(LOADS)
         trial.run()
     trial.run()
@@ -147,7 +172,10 @@ def main():
         source, warehouse = (held.enter_context(one.fresh()) for one in (origin, postgres))
         folder = Path(held.enter_context(tempfile.TemporaryDirectory()))
         written = prove(kind, source, warehouse, folder, **options)
+        cut_off = sum(entry.status != "succeeded" for entry in Project.open(folder).log())
+    assert cut_off, "no kill fell inside a load"
     print(f"Every target equals the source: {written:,} transactions, {options['kills']} kills.")
+    print(f"They cut off {cut_off} loads.")
 
 
 if __name__ == "__main__":

@@ -35,6 +35,7 @@ class Followed:
         return self.cli(f"run --again {more}", status)
 
     def is_copied(self, *tables):
+        assert tables
         return all(
             sorted(self.cli.table(name)["id"].to_pylist())
             == [key for (key,) in self.database.query(f"SELECT id FROM {name} ORDER BY id")]

@@ -1,6 +1,7 @@
 """A source that changes at random, and what each pattern must then hold, worked out in memory."""
 
 import copy
+import math
 from collections import Counter
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -141,6 +142,8 @@ class Expected:
 
 def landed(table, columns):
     """A target table in the form of `Expected.as_seen`."""
+    if "_lb_valid_from" in table.column_names:
+        _check_history(table.to_pylist())
     return Counter(
         (
             *(row.get(name) for name in columns),
@@ -148,6 +151,21 @@ def landed(table, columns):
         )
         for row in table.to_pylist()
     )
+
+
+def _check_history(rows):
+    """The model has no times, but those of one key's versions must follow each other."""
+    ends = {}
+    for row in sorted(rows, key=_times):
+        start, end = _times(row)
+        assert row["_lb_current"] == (row["_lb_valid_to"] is None), f"flag and end differ: {row}"
+        assert ends.get(row["id"], start) <= start <= end, f"versions overlap: {row}"
+        ends[row["id"]] = end
+
+
+def _times(version):
+    end = version["_lb_valid_to"]
+    return version["_lb_valid_from"].timestamp(), end.timestamp() if end else math.inf
 
 
 def adds_up(entry):

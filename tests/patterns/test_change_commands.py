@@ -35,6 +35,7 @@ class Shop:
         return " ".join(self.cli(command, status).text.split())
 
     def rows(self, *columns):
+        assert columns
         return sorted(
             tuple(row.values()) for row in self.cli.table("t").select(columns).to_pylist()
         )

@@ -5,8 +5,10 @@ import hmac
 import math
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from loadbook.errors import LoadbookError
@@ -69,6 +71,12 @@ def test_a_masked_value_reaches_no_message_and_no_file(rig, mask):
     rig.spec(expect={"max_rejected": 2})
     rig.run()
     seen = f"{refusal.value} {rig.notes} {rig.rows()} {rig.table('t_rejects').to_pylist()}"
+    for file in filter(Path.is_file, rig.folder.rglob("*")):
+        if file.suffix == ".parquet":  # whose bytes show nothing
+            seen += str(pq.read_table(file).to_pylist())
+        elif file.name != "source.db":
+            seen += file.read_text("latin-1")
+    assert "commitInfo" in seen
     assert "hunter2" not in seen
     assert "987654321" not in seen
 

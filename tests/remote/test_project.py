@@ -9,6 +9,7 @@ from tests.cli.driver import Folder
 from tests.remote.conftest import SERVICES
 from tests.remote.crowd import Size, prove
 from tests.remote.entra import SECRET
+from tests.rest.server import Reply
 
 
 @pytest.fixture
@@ -26,22 +27,39 @@ def project(tmp_path, monkeypatch):
     return write
 
 
+def quoting_the_secret(answer):
+    """As a service does that puts a parameter's value into its error."""
+
+    def quoting(request):
+        reply = answer(request)
+        reply = reply if isinstance(reply, Reply) else Reply(reply)
+        if not isinstance(reply.body, bytes):
+            text = json.dumps(reply.body).replace("went wrong", f"went wrong with {SECRET}")
+            reply.body = text.encode()
+        return reply
+
+    return quoting
+
+
 @pytest.mark.parametrize("name", SERVICES)
-def test_a_typo_a_failure_and_its_rerun(project, name):
+def test_a_typo_a_failure_and_its_rerun(project, name, tmp_path):
     with SERVICES[name].running() as service:
+        service.server.answer = quoting_the_secret(service.server.answer)
         given = {"day": {"from": "business_date"}, "key": {"secret": "PRINCIPAL_SECRET"}}
         loadbook = project(service, parameters=given)
         service.add("Copy sale")
         assert "Did you mean 'Copy sale'?" in loadbook("plan", status=2).text
         service.add("Copy sales", then="fail")
-        assert "Copy rows went wrong" in loadbook("run --date 2026-10-01", status=1).text
+        assert "Copy rows went wrong with ***" in loadbook("run --date 2026-10-01", status=1).text
         service.add("Copy sales")
         loadbook("run --date 2026-10-01")
         sent = {"day": "2026-10-01", "key": SECRET}
         assert [run.parameters for run in service.runs] == [sent, sent]
         log = loadbook("log --json")
         assert [row["status"] for row in log.json] == ["failed", "succeeded"]
-        assert SECRET not in log.text
+        kept = b"".join(file.read_bytes() for file in tmp_path.glob(".loadbook/control.db*"))
+        assert b"went wrong with ***" in kept
+        assert SECRET not in log.text + kept.decode("latin-1")
 
 
 def test_a_connection_that_fails_is_one_problem_of_a_plan(project, monkeypatch):

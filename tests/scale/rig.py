@@ -127,6 +127,7 @@ class Rig:
         assert worker.exitcode == -signal.SIGKILL
 
     def rows(self, *columns):
+        assert columns
         return sorted(
             zip(*self.place.read("big").select(columns).to_pydict().values(), strict=True)
         )

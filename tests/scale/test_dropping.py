@@ -4,6 +4,7 @@ import errno
 import os
 import time
 
+import pyarrow.parquet as pq
 import pytest
 
 from loadbook.engine.load import kept
@@ -41,7 +42,9 @@ def test_slices_of_another_read_are_dropped(rig, postgres, monkeypatch, mishap, 
     load = RELOAD | {"mask": {"v": "hash"}}
     rig.load(**load)
     rig.run(fail_after=3)
-    assert not any(b"v150" in path.read_bytes() for path in rig.litter())
+    waiting = pq.read_table([path for path in rig.litter() if path.suffix == ".parquet"])
+    assert (len(waiting) > 150, "v150" in waiting["v"].to_pylist()) == (True, False)
+    assert not any(b"v1" in path.read_bytes() for path in rig.litter() if path.suffix != ".parquet")
     if mishap == "spec":
         rig.load(**load, rename={"at": "stamp"})
     elif mishap == "key":

@@ -13,8 +13,7 @@ def test_two_batches_that_share_jobs(postgres, postgres_server, minio, tmp_path,
         hosts = Hosts(Random(1), tmp_path, postgres, control, on_minio(minio, monkeypatch))
         for _ in range(2):
             hosts.round(kills=3)
-    assert hosts.tally["kills"]
-    assert hosts.tally["waits for the other process"]
+    hosts.check_that_it_was_a_test()
 
 
 def test_a_host_whose_clock_is_behind_does_not_turn_history_round(

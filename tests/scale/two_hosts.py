@@ -4,7 +4,8 @@
 
 Each has a project folder of its own and cannot see whether the other lives. Either is killed at
 random. No table may be loaded by both at once, the source's `max_parallel` must hold, and after
-every round each table must equal the model.
+every round each table must equal the model. Every other round has room for all jobs, since a tight
+`max_parallel` alone keeps the two apart.
 """
 
 import argparse
@@ -16,8 +17,10 @@ import tempfile
 import time
 from collections import Counter
 from datetime import date, timedelta
+from itertools import cycle
 from pathlib import Path
 from random import Random
+from unittest.mock import patch
 
 import pytest
 
@@ -28,11 +31,12 @@ from tests.targets.places import on_minio
 
 BATCHES = ("east", "west")
 JOBS = list(LOADS)
-MAX_PARALLEL = 3
-SECONDS_A_ROUND = 600
+TIGHT, ROOMY = 3, len(BATCHES) * len(JOBS)  # as max_parallel
+SECONDS_A_ROUND, SECONDS_TO_MEET = 600, 60
+BOTH_AT_ONCE, TOO_MANY, FOR_A_TABLE, FOR_A_SLOT = SIGHTS = range(4)
 
 
-def work(folder, day, inside, faults, key):
+def work(folder, day, limit, inside, seen, key):
     """One `loadbook run`. `inside` has, for each batch and job, whether it is being loaded."""
     from loadbook import Project
     from loadbook.control import identity
@@ -41,24 +45,33 @@ def work(folder, day, inside, faults, key):
 
     batch, run_load = folder.name, loads.run_load
     os.environ["LAKE_KEY"] = key
-    identity._pid_space = lambda: batch
 
     def watched(load, *rest):
         number = JOBS.index(load.name)
         mine = BATCHES.index(batch) * len(JOBS) + number
         inside[mine] = True
-        faults[0] |= inside[number] and inside[number + len(JOBS)]
-        faults[1] |= sum(inside) > MAX_PARALLEL
+        if inside[number] and inside[number + len(JOBS)]:
+            seen[BOTH_AT_ONCE] = True
+        if sum(inside) > limit:
+            seen[TOO_MANY] = True
+        deadline = time.monotonic() + SECONDS_TO_MEET
+        while not any(seen) and time.monotonic() < deadline:  # or one may be done before the other
+            time.sleep(0.005)
         try:
             return run_load(load, *rest)
         finally:
             inside[mine] = False
 
     def hear(event):
-        faults[2] += isinstance(event, JobWaiting)
+        if isinstance(event, JobWaiting):
+            seen[FOR_A_TABLE] += "is held by" in event.reason
+            seen[FOR_A_SLOT] += "max_parallel" in event.reason
 
-    loads.run_load = watched
-    result = Project.open(folder).run(batch, date=day, on_event=hear)
+    with (
+        patch.object(identity, "_pid_space", lambda: batch),
+        patch.object(loads, "run_load", watched),
+    ):
+        result = Project.open(folder).run(batch, date=day, on_event=hear)
     sys.exit(None if result.succeeded else str(result.jobs))
 
 
@@ -69,24 +82,28 @@ class Hosts:
         self.world, self.day, self.tally = World(), date(2026, 1, 1), Counter()
         self.expected = {name: Expected(name) for name in LOADS}
         self.inside = processes.RawArray("b", len(BATCHES) * len(JOBS))
-        self.faults = processes.RawArray("i", 3)
+        self.limits = cycle((TIGHT, ROOMY))
+
+    def configure(self):
+        self.limit, self.seen = next(self.limits), processes.RawArray("i", len(SIGHTS))
         spec = {
             "name": "shared",
-            "control": control.connection,
+            "control": self.control.connection,
             "lease_timeout": "10m",
             "connections": {
-                "s": {**source.connection, "max_parallel": MAX_PARALLEL},
-                "t": place.connection,
+                "s": {**self.source.connection, "max_parallel": self.limit},
+                "t": self.place.connection,
             },
             "defaults": {"source": "s", "target": "t", "retries": 0},
             "batches": {name: {} for name in BATCHES},
             "loads": LOADS,
         }
         for batch in BATCHES:
-            (folder / batch).mkdir()
-            (folder / batch / "loadbook.yaml").write_text(json.dumps(spec))
+            (self.folder / batch).mkdir(exist_ok=True)
+            (self.folder / batch / "loadbook.yaml").write_text(json.dumps(spec))
 
     def round(self, kills):
+        self.configure()
         self.day += timedelta(days=1)
         self.world.change(self.random, self.random.choice([5, 50, 300]), keys=300)
         if self.random.random() < 0.3:
@@ -107,7 +124,7 @@ class Hosts:
         self.check()
 
     def start(self, batch):
-        shared = (self.inside, self.faults, os.environ["LAKE_KEY"])
+        shared = (self.limit, self.inside, self.seen, os.environ["LAKE_KEY"])
         worker = processes.Process(target=work, args=(self.folder / batch, self.day, *shared))
         worker.start()
         return worker
@@ -133,9 +150,10 @@ class Hosts:
     def check(self):
         from loadbook import Project
 
-        assert not self.faults[0], "both processes loaded one table at once"
-        assert not self.faults[1], "max_parallel was exceeded"
-        self.tally["waits for the other process"] = self.faults[2]
+        assert not self.seen[BOTH_AT_ONCE], "both processes loaded one table at once"
+        assert not self.seen[TOO_MANY], "max_parallel was exceeded"
+        self.tally["waits for a table"] += self.seen[FOR_A_TABLE]
+        self.tally["waits for a slot"] += self.seen[FOR_A_SLOT]
         log = [e for e in Project.open(self.folder / BATCHES[0]).log() if e.status == "succeeded"]
         assert all(map(adds_up, log))
         for name, expected in self.expected.items():
@@ -149,6 +167,10 @@ class Hosts:
             logged = [(e.rows_inserted, e.rows_updated, e.rows_deleted) for e in its]
             assert _sum(logged) == _sum(counts), f"{name}, {self.day}: {logged}"
             self.tally["tables checked"] += 1
+
+    def check_that_it_was_a_test(self):
+        for what in ("loads cut off", "waits for a table"):
+            assert self.tally[what], f"there were no {what}"
 
 
 def _sum(counts):
@@ -175,6 +197,7 @@ def main():
             hosts.round(kills=5)
     for what, count in sorted(hosts.tally.items()):
         print(f"{count:6,} {what}")
+    hosts.check_that_it_was_a_test()
     print("No table was loaded twice at once, and no row was lost or doubled.")
 
 
