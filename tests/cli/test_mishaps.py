@@ -1,11 +1,14 @@
 """What happens to a project over the years: upgrades, renames, and users with fewer rights."""
 
+import errno
 import os
 import shutil
 import sqlite3
 import subprocess
 import sys
 from contextlib import closing, contextmanager
+from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -113,7 +116,8 @@ def as_a_reader(shop, command):
     if os.geteuid() == 0:
         if not shutil.which("setpriv"):
             pytest.skip("root ignores file modes, and setpriv is not here to change that")
-        bound_by_modes = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"]
+        without = "-dac_override,-dac_read_search"
+        bound_by_modes = ["setpriv", f"--bounding-set={without}", f"--inh-caps={without}"]
     words = [*bound_by_modes, sys.executable, "-m", "loadbook", *command.split()]
     done = subprocess.run(words, cwd=shop.path, capture_output=True, text=True, check=False)
     return Said(done.returncode, done.stdout, done.stderr)
@@ -150,3 +154,38 @@ def test_a_reader_sees_what_is_still_in_a_writers_log(shop):
         writer.execute("UPDATE attempts SET error = 'just now'")
         with read_only(shop.path):
             assert {one["error"] for one in as_a_reader(shop, "log --json").json} == {"just now"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("closed", "mode"),
+    [("orders", 0), ("orders", 0o555), ("orders/_delta_log", 0), ("orders/_delta_log", 0o555)],
+)
+def test_the_folder_that_lacks_rights_is_named(shop, closed, mode):
+    shop("run")
+    shop.sql("INSERT INTO orders VALUES (8, 1, '2025-01-01 00:00:00')")
+    folder = shop.path / "lake" / closed
+    folder.chmod(mode)
+    try:
+        said = as_a_reader(shop, "run --again -s orders")
+    finally:
+        folder.chmod(0o755)
+    assert f"cannot use {folder} (Permission denied)" in said.text
+
+
+@pytest.mark.parametrize("code", ["SQLITE_IOERR_SHMSIZE", "SQLITE_CANTOPEN"])
+def test_a_full_disk_is_named_though_sqlite_does_not(shop, monkeypatch, code):
+    shop("apply")
+    error = sqlite3.OperationalError("disk I/O error")
+    error.sqlite_errorname = code
+    monkeypatch.setattr(sqlite3, "connect", Mock(side_effect=error))
+    assert "is full" not in shop("status", 2).err
+    monkeypatch.setattr(shutil, "disk_usage", lambda folder: Mock(free=4096))
+    for command in ("run", "status", "maintain"):
+        said = shop(command, 2).err
+        assert ("Its disk is full" in said, "control:" in said) == (True, False)
+
+
+def test_no_room_for_the_control_folder_is_no_fault_of_the_spec(shop, monkeypatch):
+    monkeypatch.setattr(Path, "mkdir", Mock(side_effect=OSError(errno.ENOSPC, "No space")))
+    assert "Its disk is full" in shop("apply", 2).err

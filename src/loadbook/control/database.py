@@ -1,6 +1,8 @@
 """Transactions on the control database, and all that differs between SQLite and PostgreSQL."""
 
+import errno
 import os
+import shutil
 import sqlite3
 import threading
 import time
@@ -19,6 +21,8 @@ from loadbook.model.access import Access, Secrets
 from loadbook.spec import connections
 
 LOCK_WAIT_SECONDS = 30
+_LEAST_ROOM = 1 << 20  # bytes; what a failed write had taken is free again by the time we look
+_NO_ROOM = "Its disk is full. Free some space, then run again."
 
 # Writers take turns, as in SQLite. The server ends one that freezes while it has the turn.
 _POSTGRES_TURN = (
@@ -110,13 +114,17 @@ class Database:
             )
         if code.startswith("SQLITE_READONLY"):
             return LoadbookError, "This command needs a user who may write to it and its folder."
-        if code in ("SQLITE_FULL", "53100"):
-            return LoadbookError, "Free some space on its disk, then run again."
+        # SQLite says only this much if there is no room for its log, or the log's index.
+        is_vague = code.startswith(("SQLITE_IOERR", "SQLITE_CANTOPEN"))
+        if code in ("SQLITE_FULL", "53100") or (is_vague and _is_full(Path(self.where).parent)):
+            return LoadbookError, _NO_ROOM
         if code == "42501":
             return LoadbookError, (
                 "This user lacks a grant. Only the owner can create or upgrade the database, or "
                 "publish specs: run `loadbook apply` as the owner."
             )
+        if code.startswith("SQLITE_IOERR"):
+            return LoadbookError, "Check its disk: the free space, any quota, and the mount."
         if not self.is_sqlite and (
             error.connection_invalidated or isinstance(error, exc.OperationalError)
         ):
@@ -126,6 +134,13 @@ class Database:
 
 def _code(error: exc.DBAPIError) -> str:
     return str(getattr(error.orig, "sqlite_errorname", None) or getattr(error.orig, "sqlstate", ""))
+
+
+def _is_full(folder: Path) -> bool:
+    try:
+        return shutil.disk_usage(folder).free < _LEAST_ROOM
+    except OSError:
+        return False
 
 
 def connect(control: connections.Connection, access: Access) -> Database:
@@ -142,9 +157,10 @@ def _sqlite(path: Path, secrets: Secrets) -> Database:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        fix = _NO_ROOM if is_full else "Check `control:` in loadbook.yaml."
         raise LoadbookError(
-            f"Cannot make the control database's folder {path.parent}: {error.strerror}. "
-            "Check `control:` in loadbook.yaml."
+            f"Cannot make the control database's folder {path.parent}: {error.strerror}. {fix}"
         ) from None
 
     path = Path(os.path.realpath(path))  # SQLite keeps its log beside the file, not beside a link

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -85,7 +86,7 @@ def lake_address(connection: DeltaConnection, access: Access) -> str:
 
 
 _NO_ROOM = "The disk is full. Free some space, then run again."
-_NO_RIGHTS = "This user may not write there. Grant the rights, or change `path`."
+_NO_RIGHTS = "This user may not read or write there. Grant the rights, or change `path`."
 _IN_THE_WAY = "A file stands where a folder is needed. Move it, or change `path` or `target_table`."
 _LOCAL_FAULTS = {
     errno.ENOSPC: _NO_ROOM,
@@ -190,11 +191,22 @@ class LocalLake:
         for code in (*_LOCAL_FAULTS, *_PASSING):
             # deltalake passes the system's error on as text only.
             if getattr(error, "errno", None) == code or _names_code(str(error), code):
-                start = f"Connection '{self.name}' cannot use {self.root} ({os.strerror(code)})."
+                is_of_one_path = _LOCAL_FAULTS.get(code) in (_NO_RIGHTS, _IN_THE_WAY)
+                place = self._at_fault(error) if is_of_one_path else self.root
+                start = f"Connection '{self.name}' cannot use {place} ({os.strerror(code)})."
                 if code in _PASSING:
                     return PassingError(f"{start} Check the disk and its mount.")
                 return LoadbookError(f"{start} {_LOCAL_FAULTS[code]}")
         return None
+
+    def _at_fault(self, error: BaseException) -> Path:
+        """The last that can be seen on the way to the path which the error names."""
+        named = re.search(re.escape(str(self.root)) + r"""/[^\s'":]+""", str(error))
+        path = Path(getattr(error, "filename", None) or (named[0] if named else self.root))
+        seen = next((one for one in (path, *path.parents) if os.path.lexists(one)), path)
+        # A file that can be read was to be replaced or removed, which its folder decides.
+        is_refusal = isinstance(error, PermissionError) and seen.is_file()
+        return seen.parent if is_refusal and os.access(seen, os.R_OK) else seen
 
 
 def _names_code(text: str, code: int) -> bool:
