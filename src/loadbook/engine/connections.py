@@ -81,6 +81,7 @@ class Connections:
             scratch=self.scratch,
             following=self.following(load) if self.following and load.follows_log else None,
             parent=(parent, self.target(parent.target)) if parent else None,
+            can_roll_back=self.specs.connections[load.target].type == "delta",
         )
 
     def close(self) -> None:

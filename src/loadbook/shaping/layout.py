@@ -39,6 +39,12 @@ _OUR_TYPES = {
 }
 _UNDECIDED = "null"  # only nulls have been seen. It is stored as text until a value comes
 _START_AFRESH = "give the load a new `target_table`, or drop this one so that it is loaded afresh"
+_ONCE_VANISHED = {
+    Replace: "the table is replaced, so every row holds null there",
+    Upsert: "every row written from now on holds null there, so an updated row loses its value",
+    History: "new rows and versions hold null there, and earlier versions keep their values",
+    Append: "new rows hold null there, and earlier rows keep their values",
+}
 
 
 @dataclass(frozen=True)
@@ -270,7 +276,8 @@ class _Drafter:
                     "source's column a different name with `rename`."
                 )
             if old and old.source not in in_source and not old.gone:
-                self._drifted(f"The column {old.source!r} has vanished", "new rows hold null")
+                outcome = _ONCE_VANISHED[type(self.write)]
+                self._drifted(f"The column {old.source!r} has vanished", outcome)
             gone = replace(old, gone=True, complete=False) if old else None
             carried = Carried(held.name, held, None, gone)
             if old and not old.mask and old.source in self.load.mask:  # dropped, and masked too

@@ -26,6 +26,7 @@ class Surroundings:
     capabilities: Capabilities
     zone: str | None = None  # of the source's zoneless timestamps
     mask_key: bytes = field(default=b"", repr=False)
+    can_roll_back: bool = False  # the target keeps earlier versions
 
     @property
     def mask_key_digest(self) -> str:

@@ -1,5 +1,6 @@
 """Decide, from the spec and the receipt, what a load reads and writes. Does no I/O."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,7 +11,7 @@ from loadbook.engine.load.watermarks import Cursor, Mark, type_of
 from loadbook.errors import LoadbookError
 from loadbook.model.receipt import Receipt, Watermark
 from loadbook.model.source import Bound, Description
-from loadbook.model.writes import Append, Decision, History, Upsert, Write
+from loadbook.model.writes import Append, Decision, History, Replace, Upsert, Write
 from loadbook.patterns import decide
 from loadbook.shaping.columns import column_problems
 from loadbook.shaping.envelopes import unwrapped
@@ -151,6 +152,7 @@ def set_course(start: Start, table: Description) -> Course:
     if problems := column_problems(load, table, {column.source for column in loaded}):
         raise ColumnProblems(problems)
     layout = lay_out(load, table, decision.write, start.around, start.held, loaded)
+    layout = replace(layout, drift=(*layout.drift, *_erasures(start, table, layout)))
     cursor = starts_over = mark = since = None
     if load.watermark:
         types = {column.name: column.type for column in table.columns}
@@ -182,6 +184,40 @@ def set_course(start: Start, table: Description) -> Course:
         whole=since is None,
         starts_over=starts_over,
     )
+
+
+def _erasures(start: Start, table: Description, layout: Layout) -> Iterator[str]:
+    """Warn if the whole table may lose values that the source no longer has."""
+    receipt, write = start.receipt, start.decision.write
+    if receipt is None or not receipt.live_rows:
+        return
+    before = {column.name: column for column in receipt.columns}
+    # If the last commit wrote every row, a column that had gone by then is empty.
+    wrote_all = receipt.counts.inserted + receipt.counts.updated >= receipt.live_rows
+    empty = {column.name for column in receipt.columns if column.gone and wrote_all}
+    in_source = {column.name for column in table.columns}
+    gone = [c for c in layout.columns if c.gone and c.source not in in_source]
+    names = ", ".join(repr(column.source) for column in gone if column.name not in empty)
+    if not names:
+        return
+    respelled = any(
+        not (c.gone or c.complete) and c.name in before and before[c.name].complete
+        for c in layout.columns
+    )
+    if isinstance(write, Replace):
+        cause = "Replacing the table erases"
+    elif not isinstance(write, Upsert):
+        return
+    elif layout.new or respelled:
+        cause = "The change of columns may update every row, which erases"
+    elif receipt.fingerprint and receipt.fingerprint != start.fingerprint:
+        cause = "The change of spec may update every row, which erases"
+    else:
+        return
+    way_back = "This target has no `rollback`, so only a copy made before the run keeps them."
+    if start.around.can_roll_back:
+        way_back = f"`loadbook rollback {start.load.name} --run RUN` brings them back."
+    yield f"{cause} any stored values of {names}, which the source no longer has. {way_back}"
 
 
 def since_after(load: Load, cursor: Cursor, mark: Mark | None) -> Bound | None:

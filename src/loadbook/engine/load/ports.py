@@ -30,6 +30,7 @@ class Ports:
     parent: tuple[Load, Target] | None = None  # the load whose rows this one follows
     following: "Following | None" = None  # for a load that follows its source's change log
     spread: "Spread | None" = None  # other machines that may share the work
+    can_roll_back: bool = False  # the target keeps earlier versions
 
     @property
     def database(self) -> Source:
@@ -55,4 +56,5 @@ class Ports:
                     f"`mask` hashes with a key, so that values cannot be guessed back. {error} "
                     "Any long random text will do; it must then stay the same."
                 ) from None
-        return Surroundings(self.target.capabilities, self.source_connection.timezone, key.encode())
+        zone = self.source_connection.timezone
+        return Surroundings(self.target.capabilities, zone, key.encode(), self.can_roll_back)
