@@ -317,10 +317,19 @@ def test_an_error_in_the_middle_of_a_view_is_not_worth_a_retry(pg):
     assert not isinstance(raised.value, PassingError)
 
 
-def test_a_table_without_rights_is_not_discovered_and_says_what_to_grant(pg, guest):
+def test_a_big_table_is_read_with_rights_on_its_columns_alone(pg, guest, monkeypatch):
+    numbers(pg, 1000, filler=100)
+    pg.execute("GRANT SELECT (id, filler) ON t TO PUBLIC")
+    monkeypatch.setattr(split, "automatic_count", lambda rows, readers: readers)
+    monkeypatch.setattr(split, "count_for_size", lambda size, count, readers: count)
+    source = pg.source(**guest)
+    with planned(source, readers=2) as reading:
+        assert sum(len(ids(source.read(piece, Cancel()))) for piece in reading.slices) == 1000
+
+
+def test_a_table_without_rights_says_what_to_grant(pg, guest):
     numbers(pg, 1)
     source = pg.source(**guest)
-    assert source.discover() == []
     with pytest.raises(LoadbookError, match=r"permission denied for table t\. Grant"):
         pg.read("t", source=source)
 

@@ -114,6 +114,17 @@ class Expectant(Protocol):
     def expect(self, loads: Sequence[Load]) -> None: ...
 
 
+@runtime_checkable
+class Guarded(Protocol):
+    """A Source that can tell what rights its user lacks. A run never asks: it finds out."""
+
+    def denial(self, table: Description, columns: Sequence[str]) -> str | None:
+        """Why those columns may not be read, with the fix."""
+
+    def blind_spot(self) -> str | None:
+        """A warning with the fix, if other users' open transactions are hidden."""
+
+
 def streaming(chunks: Iterator[Item]) -> AbstractContextManager[Iterator[Item]]:
     """Leaving the block early ends the source's query, if its iterator can be closed."""
 

@@ -1,6 +1,6 @@
 """Check the columns that a spec names against those that the source has."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
 
@@ -37,6 +37,10 @@ def columns_to_read(load: Load, table: Description, loaded: Iterable[str]) -> tu
     needed = {*loaded, load.deleted_flag, *load.watermark, *load.only, *load.expect.not_null}
     needed.update(_of_changes(load))
     return tuple(column.name for column in table.columns if column.name in needed)
+
+
+def is_timed(table: Description, watermark: Sequence[str]) -> bool:
+    return any(c.name in watermark[:1] and pa.types.is_temporal(c.type) for c in table.columns)
 
 
 def column_problems(load: Load, table: Description, once_loaded: set[str]) -> list[str]:

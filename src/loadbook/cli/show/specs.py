@@ -40,6 +40,7 @@ def discovered(call: Call, found: Discovery) -> None:
         tables[one.reason].append(_table(one))
     for reason, names in tables.items():
         screen.paragraph((f"Skipped {words.some(names)}: {reason}.", "dim"))
+    show_problems(screen, found.warnings, warn=True)
     loads = words.count(len(found.loads), "load")
     if len(found.loads) > words.SCREENFUL:
         screen.line(f"By pattern: {words.tally(load.pattern for load in found.loads)}.")
@@ -58,6 +59,7 @@ def added(call: Call, addition: Addition) -> None:
     for rule in addition.plan.rules:
         call.screen.paragraph(rule, indent=2)
     call.screen.line()
+    show_problems(call.screen, addition.warnings, warn=True)
     call.screen.line((f"Checked {addition.load.name} and wrote it to {addition.file}.", "green"))
     call.screen.command("Next:", call.spell("run", "-s", addition.load.name))
 

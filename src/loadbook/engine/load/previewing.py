@@ -17,6 +17,8 @@ from loadbook.errors import LoadbookError, PassingError
 from loadbook.model.attempt import Unsupervised
 from loadbook.model.cancel import Cancel
 from loadbook.model.rows import INSTANT, ZONELESS
+from loadbook.model.source import Guarded
+from loadbook.shaping.columns import columns_to_read, is_timed
 from loadbook.shaping.shape import Shaper
 from loadbook.spec.jobs import Load
 
@@ -29,6 +31,7 @@ class Preview:
     rereads: bool = False  # from the start, though it has a watermark
     estimated_rows: int | None = None
     unadopted: bool = False  # its one problem is that another tool wrote the table
+    by_clock: bool = False  # it can miss a late commit, unless the source shows open transactions
 
 
 @runtime_checkable
@@ -60,6 +63,11 @@ def preview(load: Load, ports: Ports, project: str, environment: str) -> Preview
             return Preview([], reads="what the source has by then: it shows no rows now")
         course = set_course(start, table)
         Shaper(load, table, course.layout, around, {}).check()
+        if isinstance(ports.source, Guarded):
+            read = columns_to_read(load, course.table, course.layout.sources)
+            cut_by = (load.partition.column,) if load.partition else ()
+            if denial := ports.source.denial(table, (*read, *cut_by)):
+                return Preview([denial])
     except ColumnProblems as error:
         return Preview(error.problems)
     except PassingError:
@@ -73,6 +81,7 @@ def preview(load: Load, ports: Ports, project: str, environment: str) -> Preview
         reads=_reads(course, first=receipt is None),
         rereads=course.starts_over is not None,
         estimated_rows=None if course.mark or goes_on_in_log else table.estimated_rows,
+        by_clock=course.by_watermark and not load.lookback and is_timed(table, load.watermark),
     )
 
 

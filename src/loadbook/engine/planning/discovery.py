@@ -9,13 +9,15 @@ from fnmatch import fnmatchcase
 import pyarrow as pa
 
 from loadbook.engine.planning.job_file import JobFile, choose_target
-from loadbook.engine.planning.live import LoadPlan, check_live
+from loadbook.engine.planning.live import LoadPlan, blind_spots, check_live
 from loadbook.engine.planning.proposals import Proposal, free_name, propose, snake_case
 from loadbook.engine.planning.workspace import Workspace, sound_specs
 from loadbook.errors import LoadbookError, suggest
 from loadbook.model.feed import Feed
-from loadbook.model.source import Column, Description, Source
+from loadbook.model.source import Column, Description, Guarded, Source
 from loadbook.model.target import FILE, RUN
+from loadbook.patterns import decide
+from loadbook.shaping.columns import is_timed
 from loadbook.sources.files.globs import Glob
 from loadbook.spec.files import Checked
 from loadbook.spec.jobs import Load
@@ -41,6 +43,7 @@ class Discovery:
     loads: tuple[Proposal, ...]
     skipped: tuple[Skipped, ...]
     file: str | None = None  # where the loads were written
+    warnings: tuple[Problem, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,7 @@ class Addition:
     load: Proposal
     plan: LoadPlan
     file: str
+    warnings: tuple[Problem, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -81,17 +85,21 @@ def discover(
         loaded = _loaded(specs, connection, source)
         named = [table for holder, table in checked.job_tables if holder == connection]
         of_jobs = [_describe(source, _asking(connection, table, None)) for table in named]
-    tables, skipped = [], []
-    for table in _selected(_without_ours(found), select, exclude):
-        job = loaded.get((table.schema, table.table)) or _loader_of_files(specs, connection, table)
-        if reason := "already loaded" if job else _why_not(table, of_jobs):
-            skipped.append(Skipped(table.schema, table.table, reason, job))
-        else:
-            tables.append(table)
+        tables, skipped, by_clock = [], [], set()
+        for table in _selected(_without_ours(found), select, exclude):
+            place = table.schema, table.table
+            job = loaded.get(place) or _loader_of_files(specs, connection, table)
+            if reason := "already loaded" if job else _why_not(table, of_jobs, source):
+                skipped.append(Skipped(*place, reason, job))
+            else:
+                tables.append(table)
+            if (job or not reason) and _goes_by_clock(table, specs.loads.get(job or "")):
+                by_clock.add(connection)
+        warnings = tuple(blind_spots(workspace, connections, by_clock))
     taken = _taken(specs)
     proposals = _propose_all(tables, connection, taken)
     if not (write and target and proposals):
-        return Discovery(connection, proposals, tuple(skipped))
+        return Discovery(connection, proposals, tuple(skipped), warnings=warnings)
     file = JobFile(workspace, connection, target, stage)
     if problems := file.trial(proposals).problems:
         # A name may be another environment's, or be the source table's own in the target.
@@ -100,7 +108,7 @@ def discover(
         if file.trial(proposals).problems:
             raise _not_written(problems)
     file.write(proposals)
-    return Discovery(connection, proposals, tuple(skipped), file.name)
+    return Discovery(connection, proposals, tuple(skipped), file.name, warnings)
 
 
 def add(
@@ -137,11 +145,12 @@ def add(
             f"The defaults that apply in {file.name} keep its jobs out of this environment. "
             "Give --env one that they name."
         )
-    plans, problems = check_live(workspace, tried.specs, [tried.specs.loads[name]], tried.origins)
+    load = tried.specs.loads[name]
+    plans, problems, warnings = check_live(workspace, tried.specs, [load], tried.origins)
     if problems:
         raise _not_written(problems)
     file.write([proposal])
-    return Addition(proposal, plans[0], file.name)
+    return Addition(proposal, plans[0], file.name, tuple(warnings))
 
 
 def _as_wished(proposal: Proposal, wishes: Wishes) -> Proposal:
@@ -228,14 +237,27 @@ def _without_ours(found: Sequence[Description]) -> list[Description]:
     ]
 
 
-def _why_not(table: Description, of_jobs: Sequence[Description]) -> str | None:
+def _goes_by_clock(table: Description, load: Load | None) -> bool:
+    """Of the table's load, or else of the one that would be proposed."""
+    if load is None:
+        return is_timed(table, propose(table, table.table).watermark)
+    return decide(load).by_watermark and not load.lookback and is_timed(table, load.watermark)
+
+
+def _why_not(
+    table: Description, of_jobs: Sequence[Description], source: Source | Feed
+) -> str | None:
     if any((one.schema, one.table) == (table.schema, table.table) for one in of_jobs):
         return "a table of jobs"
     if any(column.name == RUN for column in table.columns):
         return "written by loadbook"
     if not table.columns:
         return "no columns"
-    return "views are left to `loadbook add`" if table.is_view else None
+    if table.is_view:
+        return "views are left to `loadbook add`"
+    if isinstance(source, Guarded) and source.denial(table, [c.name for c in table.columns]):
+        return "this user may not read every column, and `loadbook add` says what to grant"
+    return None
 
 
 def _selected(

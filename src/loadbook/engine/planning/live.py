@@ -4,8 +4,9 @@ import tempfile
 import threading
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,8 +32,10 @@ class LoadPlan:
 
 def check_live(
     workspace: Workspace, specs: Specs, loads: Sequence[Load], origins: Mapping[str, Origin]
-) -> tuple[list[LoadPlan], list[Problem]]:
-    """A connection that is down is one problem, and its other loads are not tried."""
+) -> tuple[list[LoadPlan], list[Problem], list[Problem]]:
+    """The plans, problems and warnings.
+
+    A connection that is down is one problem, and its other loads are not tried."""
     with workspace.connections(specs) as connections:
         checker = _Checker(workspace, specs, connections)
         pool = ThreadPoolExecutor(_AT_ONCE)
@@ -40,6 +43,7 @@ def check_live(
             outcomes = list(pool.map(checker.check, loads))
         finally:
             pool.shutdown(cancel_futures=True)
+        warnings = blind_spots(workspace, connections, checker.by_clock)
     problems = []
     for connection, cause in sorted(checker.down.items()):
         jobs = [load.name for load in loads if connection in (load.source, load.target)]
@@ -51,12 +55,27 @@ def check_live(
         if isinstance(outcome, list):
             at = origins[load.name]
             problems += [Problem(at.file, at.line, load.name, message) for message in outcome]
-    return [outcome for outcome in outcomes if isinstance(outcome, LoadPlan)], problems
+    return [outcome for outcome in outcomes if isinstance(outcome, LoadPlan)], problems, warnings
+
+
+def blind_spots(workspace: Workspace, connections: Connections, names: Set[str]) -> list[Problem]:
+    """A warning for each of these sources that hides open transactions from its user."""
+    from loadbook.model.source import Guarded
+
+    warnings = []
+    for name in sorted(names):
+        source = connections.source(name)
+        with suppress(LoadbookError):  # the loads have passed, so this is no reason to stop
+            if isinstance(source, Guarded) and (warning := source.blind_spot()):
+                at = workspace.origin_of(name)
+                warnings.append(Problem(at.file, at.line, None, warning))
+    return warnings
 
 
 class _Checker:
     def __init__(self, workspace: Workspace, specs: Specs, connections: Connections) -> None:
         self.down: dict[str, str] = {}
+        self.by_clock: set[str] = set()  # sources with a load whose watermark is a time
         self._workspace = workspace
         self._connections = connections
         self._probing = threading.Lock()
@@ -93,6 +112,8 @@ class _Checker:
         # Where only `apply` publishes, it must do so before the table can be adopted.
         if seen.problems and not (seen.unadopted and site.protected):
             return list(seen.problems)
+        if seen.by_clock:
+            self.by_clock.add(load.source)
         return LoadPlan(load.name, seen.reads, seen.rereads, seen.estimated_rows, tuple(seen.rules))
 
     def _is_down(self, load: Load) -> bool:

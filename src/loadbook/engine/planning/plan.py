@@ -55,7 +55,8 @@ def _planned(workspace: Workspace) -> tuple[Plan, Specs | None]:
     loads = [
         specs.loads[name] for name in checked.origins if name in enabled and name in specs.loads
     ]
-    plans, problems = check_live(workspace, specs, loads, checked.origins)
+    plans, problems, cautions = check_live(workspace, specs, loads, checked.origins)
+    doubts += cautions
     passed = {one.job for one in plans}
     if following := [load for load in loads if load.follows_log and load.name in passed]:
         faults, cautions = inspect_logs(workspace, specs, following, checked.origins)

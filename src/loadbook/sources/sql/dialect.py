@@ -124,6 +124,14 @@ class Dialect(Protocol):
     @abstractmethod
     def now(self, session: Session) -> Now: ...
 
+    def denial(self, session: Session, table: Description, columns: Sequence[str]) -> str | None:
+        """Why this user may not read those columns, with the fix. None also if it is not known."""
+        return None
+
+    def blind_spot(self, session: Session) -> str | None:
+        """The warning of `now`, even while no transaction is there to be hidden."""
+        return self.now(session).warning
+
     def quote(self, name: str) -> str:
         return quoted_name(name)
 

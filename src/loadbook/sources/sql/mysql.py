@@ -1,9 +1,12 @@
 """MySQL and MariaDB. A schema is a database on the server; the connection's own goes unnamed."""
 
 import ssl
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import date, datetime
 from typing import Any
+
+import pymysql
+from pymysql.constants import ER
 
 from loadbook.model.access import Access
 from loadbook.model.source import Bound, Column, Description
@@ -114,6 +117,24 @@ class Mysql(Dialect):
 
     def now(self, session: Session) -> Now:
         return self._clock.now(session)
+
+    def denial(self, session: Session, table: Description, columns: Sequence[str]) -> str | None:
+        """By trying, since the catalog also lists what a user may only write to."""
+        relation = (
+            f"{self.quote(table.schema or self._connection.database)}.{self.quote(table.table)}"
+        )
+        try:
+            session.rows(f"SELECT {', '.join(map(self.quote, columns))} FROM {relation} LIMIT 0")
+        except pymysql.MySQLError as error:
+            if error.args[0] not in (ER.TABLEACCESS_DENIED_ERROR, ER.COLUMNACCESS_DENIED_ERROR):
+                raise
+            ((account,),) = session.rows("SELECT CURRENT_USER()")
+            user = "@".join(map(quoted_text, account.rsplit("@", 1)))
+            fix = f"Run: GRANT SELECT ON {relation} TO {user};"
+            if error.args[0] == ER.COLUMNACCESS_DENIED_ERROR:
+                fix += " Or leave the column out with `drop` or `columns`."
+            return f"{error.args[-1]}. {fix}"
+        return None
 
     def quote(self, name: str) -> str:
         return "`" + name.replace("`", "``") + "`"

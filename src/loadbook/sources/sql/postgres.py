@@ -14,6 +14,7 @@ from loadbook.sources.sql.dialect import Dialect, Fault, Now, Session
 from loadbook.sources.sql.names import Name
 from loadbook.sources.sql.postgres_proof import PostgresProver
 from loadbook.sources.sql.postgres_session import Databases, PostgresSession, explain
+from loadbook.sources.sql.servers import hidden_transactions
 from loadbook.sources.sql.types import DECIMAL, TEXT, is_time
 from loadbook.sources.sql.values import quoted_text
 from loadbook.spec.connections import PostgresConnection
@@ -68,6 +69,16 @@ class Postgres(Dialect):
         ((instant, oldest, hidden),) = session.rows(_NOW)
         return Now(instant, _ours(session).zone, oldest, _HIDDEN if hidden else None)
 
+    def denial(self, session: Session, table: Description, columns: Sequence[str]) -> str | None:
+        return postgres_catalog.denial(session, table, columns)
+
+    def blind_spot(self, session: Session) -> str | None:
+        ((user, sees_all),) = session.rows(
+            "SELECT quote_ident(current_user), pg_has_role('pg_read_all_stats', 'USAGE')"
+        )
+        grant = f"the right with `GRANT pg_read_all_stats TO {user};`"
+        return None if sees_all else hidden_transactions(self._access.name, grant)
+
     def literal(self, value: Bound, column: Column) -> str:
         if isinstance(value, bytes):
             return f"'\\x{value.hex()}'"
@@ -118,10 +129,13 @@ class Postgres(Dialect):
             return []
         if _ours(session).version < _FIRST_WITH_BLOCK_SCANS:
             return None
-        ((size, block_size),) = session.rows(
-            f"SELECT pg_relation_size({quoted_text(self.relation(table))}::regclass),"
-            " current_setting('block_size')::integer"
+        relation = f"{quoted_text(self.relation(table))}::regclass"
+        ((size, block_size, may_read_all),) = session.rows(
+            f"SELECT pg_relation_size({relation}), current_setting('block_size')::integer,"
+            f" has_table_privilege({relation}, 'SELECT')"
         )
+        if not may_read_all:
+            return []  # rights on columns cover neither `ctid` nor, perhaps, the key
         blocks = size // block_size
         if not blocks:
             return None  # it keeps no rows itself

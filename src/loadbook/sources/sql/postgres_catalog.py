@@ -14,8 +14,7 @@ _RELATIONS = """
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
 WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f')"""
 _NOT_SYSTEM = "n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'"
-_WORTH_LOADING = """NOT c.relispartition AND has_schema_privilege(n.oid, 'USAGE')
-AND has_any_column_privilege(c.oid, 'SELECT')
+_WORTH_LOADING = """NOT c.relispartition
 AND NOT EXISTS (SELECT FROM pg_depend d
                 WHERE d.classid = 'pg_class'::regclass AND d.objid = c.oid AND d.deptype = 'e')"""
 
@@ -98,6 +97,29 @@ def several(session: Session, wanted: Sequence[Name]) -> dict[Name, Description]
         if visible:
             found[None, table.table] = table
     return found
+
+
+def denial(session: Session, table: Description, columns: Sequence[str]) -> str | None:
+    denied = session.rows(
+        "SELECT quote_ident(current_user), quote_ident(n.nspname), quote_ident(c.relname),"
+        " has_schema_privilege(n.oid, 'USAGE'), has_any_column_privilege(c.oid, 'SELECT'),"
+        " (SELECT string_agg(quote_ident(attname), ', ' ORDER BY attnum) FROM pg_attribute"
+        f"  WHERE attrelid = c.oid AND attname::text IN ({', '.join(map(quoted_text, columns))})"
+        f"  AND NOT has_column_privilege(c.oid, attnum, 'SELECT')) {_RELATIONS}"
+        f" AND n.nspname = {quoted_text(table.schema or '')}"
+        f" AND c.relname = {quoted_text(table.table)}"
+    )
+    for user, schema, name, may_enter, may_read_some, closed in denied:
+        grants = [] if may_enter else [f"GRANT USAGE ON SCHEMA {schema} TO {user};"]
+        what, other_way = f"{schema}.{name}", ""
+        if closed and may_read_some:
+            grants.append(f"GRANT SELECT ({closed}) ON {what} TO {user};")
+            what, other_way = f"{closed} in {what}", " Or leave them out with `drop` or `columns`."
+        elif closed:
+            grants.append(f"GRANT SELECT ON {what} TO {user};")
+        if grants:
+            return f"The user {user} may not read {what}. Run `{' '.join(grants)}`{other_way}"
+    return None
 
 
 @lru_cache(maxsize=4096)

@@ -85,6 +85,15 @@ class SqlSource:
         )
         return replace(table, columns=columns)
 
+    def denial(self, table: Description, columns: Sequence[str]) -> str | None:
+        doing = f"check the rights to {table.table!r} in"
+        with self._pool.session() as session, self._pool.explained(doing):
+            return self._dialect.denial(session, table, columns)
+
+    def blind_spot(self) -> str | None:
+        with self._pool.session() as session, self._pool.explained("check the rights in"):
+            return self._dialect.blind_spot(session)
+
     @contextmanager
     def plan(
         self,
