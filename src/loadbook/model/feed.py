@@ -13,6 +13,8 @@ from loadbook.model.cancel import Cancel
 from loadbook.model.source import Bound, Chunk, Description, Reading
 from loadbook.spec.jobs import Load
 
+NEEDS_PAGING = "Give the endpoint `paging`"  # in each refusal of an answer that shows more pages
+
 
 @dataclass(frozen=True)
 class Ask:

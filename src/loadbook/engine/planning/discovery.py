@@ -13,17 +13,19 @@ from loadbook.engine.planning.live import LoadPlan, blind_spots, check_live
 from loadbook.engine.planning.proposals import Proposal, free_name, propose, snake_case
 from loadbook.engine.planning.workspace import Workspace, sound_specs
 from loadbook.errors import LoadbookError, suggest
-from loadbook.model.feed import Feed
+from loadbook.model.feed import NEEDS_PAGING, Feed
 from loadbook.model.source import Column, Description, Guarded, Source
 from loadbook.model.target import FILE, RUN
 from loadbook.patterns import decide
 from loadbook.shaping.columns import is_timed
 from loadbook.sources.files.globs import Glob
+from loadbook.spec.connections import Connection, RestConnection
 from loadbook.spec.files import Checked
 from loadbook.spec.jobs import Load
 from loadbook.spec.patterns import PATTERN_NEEDS
 from loadbook.spec.problems import Problem, SpecError
 from loadbook.spec.project import Specs
+from loadbook.spec.writing import yaml_value
 
 _Place = tuple[str | None, str]  # schema and table
 _CONTROL_TABLES = ("catalog_versions", "job_states")  # a schema with these is a control database
@@ -147,10 +149,29 @@ def add(
         )
     load = tried.specs.loads[name]
     plans, problems, warnings = check_live(workspace, tried.specs, [load], tried.origins)
+    for problem in problems:
+        if NEEDS_PAGING in problem.message:
+            raise LoadbookError(f"{problem.message}\n{file.with_paging(proposal)}")
     if problems:
         raise _not_written(problems)
+    if load.endpoint and not (load.endpoint.paging or _has_style(specs.connections[connection])):
+        warnings.append(Problem(file.name, None, name, _one_reply(table, plans[0].estimated_rows)))
     file.write([proposal])
     return Addition(proposal, plans[0], file.name, tuple(warnings))
+
+
+def _has_style(connection: Connection) -> bool:
+    return isinstance(connection, RestConnection) and connection.style is not None
+
+
+def _one_reply(path: str, rows: int | None) -> str:
+    """An API need not show that it has more pages."""
+    size = "" if rows is None else f" of {rows:,} row{'s' * (rows != 1)}"
+    endpoint = yaml_value({"path": path, "paging": {"type": "page"}})
+    return (
+        f"The check read one reply{size}, and a run will read no more. If this API has pages, the "
+        f"load needs `paging`, of type offset, page, cursor or link: `endpoint: {endpoint}`."
+    )
 
 
 def _as_wished(proposal: Proposal, wishes: Wishes) -> Proposal:

@@ -14,7 +14,7 @@ from loadbook.errors import LoadbookError, suggest
 from loadbook.spec.connections import TARGET_TYPES
 from loadbook.spec.files import Checked
 from loadbook.spec.project import Specs
-from loadbook.spec.writing import add_loads
+from loadbook.spec.writing import add_loads, yaml_lines
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,17 @@ class JobFile:
 
     def write(self, proposals: Sequence[Proposal]) -> None:
         self._write(self.workspace.folder, proposals)
+
+    def with_paging(self, proposal: Proposal) -> str:
+        """How to write the load of an endpoint that pages, which `add` cannot."""
+        endpoint = {"path": proposal.table, "paging": {"type": "page"}}
+        fields = {"source": self.source, "target": self.target, **self._fields(proposal)}
+        lines = yaml_lines({"loads": {proposal.name: fields | {"endpoint": endpoint}}}, levels=3)
+        advice = (
+            f"`add` cannot write `paging`, so put this in {self.name}. If the API does not number "
+            "its pages, use {type: offset}, {type: link} or {type: cursor, next: FIELD}."
+        )
+        return "\n".join([advice, *lines])
 
     def _write(self, folder: Path, proposals: Sequence[Proposal]) -> None:
         loads = {proposal.name: self._fields(proposal) for proposal in proposals}

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from itertools import islice
 
 from loadbook.errors import LoadbookError
@@ -50,7 +51,8 @@ class RestFeed:
         if resource:
             resource.check(ask.load)
         spool = Spool(ask.scratch, list(questions.known.values()), questions.whole_objects)
-        spool.add(self._first_rows(questions))
+        rows = self._first_rows(questions)
+        spool.add(rows)
         columns, absent = settle_columns(ask.load, spool)
         if resource:
             seen = {name for column in columns for name in (column.name, column.keys[0])}
@@ -61,7 +63,10 @@ class RestFeed:
             absent = [name for name in dict.fromkeys(stated) if name not in seen]
         elif not columns:
             return None
-        return describe(ask.load, columns, absent)
+        endpoint, unpaged = questions.endpoint, questions.envelope.paging.type in (None, "none")
+        is_all = unpaged and not (endpoint.parent or endpoint.since)
+        table = describe(ask.load, columns, absent)
+        return replace(table, estimated_rows=len(rows)) if is_all else table
 
     @contextmanager
     def fetch(self, ask: Ask) -> Iterator[Delivery]:

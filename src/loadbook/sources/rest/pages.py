@@ -11,6 +11,7 @@ from typing import Any
 import httpx
 
 from loadbook.errors import LoadbookError, PassingError, suggest
+from loadbook.model.feed import NEEDS_PAGING
 from loadbook.network.wire import Answer
 from loadbook.sources.json.values import MISSING, Number, Record, as_record, as_text, find, paths
 from loadbook.spec.endpoints import Paging
@@ -155,7 +156,7 @@ class Envelope:
             if _LIKE_NEXT.search(name) or (counts and text.isdecimal() and float(text) > rows):
                 raise LoadbookError(
                     f"{label} sent {rows:,} rows, and its {name!r} says that it has more pages. "
-                    "Give the endpoint `paging`, of type offset, page, cursor or link, with any "
+                    f"{NEEDS_PAGING}, of type offset, page, cursor or link, with any "
                     "`next`; or `paging: none` if the first answer is all that you want."
                 )
 

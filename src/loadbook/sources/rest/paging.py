@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import httpx
 
 from loadbook.errors import LoadbookError, PassingError
+from loadbook.model.feed import NEEDS_PAGING
 from loadbook.sources.rest import urls
 from loadbook.sources.rest.client import Refusal
 from loadbook.sources.rest.pages import Page
@@ -52,7 +53,7 @@ class Walk:
         page = self.fetch(self.url, True)
         if self.paging.type is None and (page.more or page.next):
             raise LoadbookError(
-                f"{self.label} says that it has more pages. Give the endpoint `paging`, of type "
+                f"{self.label} says that it has more pages. {NEEDS_PAGING}, of type "
                 "offset, page, cursor or link; or `paging: none` to read only the first."
             )
         yield page
