@@ -1,9 +1,8 @@
 """The slot, the join of snapshot and log, and servers that lose their past."""
 
-import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import replace
 
 import pyarrow as pa
@@ -17,8 +16,6 @@ from loadbook.sources.changes.postgres.server import lsn_number, tries
 from tests import servers
 from tests.changes.logged import Logged
 from tests.changes.test_conformance import followed, table
-from tests.servers.process import prepare, server_folder, serving, unprivileged
-from tests.servers.programs import find
 
 
 def until(condition):
@@ -274,28 +271,6 @@ def test_a_server_without_a_logical_log_is_told_what_to_set(postgres_server, tmp
         assert pg.query("SELECT 1 FROM pg_publication") == []
 
 
-@contextmanager
-def standby_of(primary):
-    account = unprivileged()
-    with server_folder("standby", account) as folder:
-        data = folder / "data"
-        address = f"host={primary.host} port={primary.port} user={primary.user}"
-        copy = [find("postgres", "pg_basebackup"), "-D", data, "--no-sync", "--checkpoint=fast"]
-        prepare([*copy, "-d", f"{address} password={primary.password}"], folder, account)
-        (data / "standby.signal").touch()
-        settings = ["wal_level", "max_connections", "max_wal_senders", "max_prepared_transactions"]
-        flags = [f"--{name}={primary.query(f'SHOW {name}')[0][0]}" for name in settings]
-        flags += [f"--listen_addresses={primary.host}", "--unix_socket_directories=", "--fsync=off"]
-        with serving(
-            lambda port: [find("postgres", "postgres"), "-D", data, "-p", port, *flags],
-            lambda port: replace(primary, port=port).query("SELECT 1"),
-            folder,
-            account=account,
-            stop_signal=signal.SIGQUIT,
-        ) as port:
-            yield replace(primary, port=port)
-
-
 @pytest.mark.slow
 def test_a_promoted_standby_is_another_log_even_at_the_same_place(postgres_server, tmp_path):
     with (
@@ -303,7 +278,7 @@ def test_a_promoted_standby_is_another_log_even_at_the_same_place(postgres_serve
         closing(Logged(server.admin, tmp_path)) as pg,
     ):
         copy = followed(pg)
-        with standby_of(pg.database) as standby, closing(Logged(standby, tmp_path)) as heir:
+        with servers.standby_of(pg.database) as standby, closing(Logged(standby, tmp_path)) as heir:
             assert "is a standby" in heir.inspect("t")[0].message
             heir.execute("SELECT pg_promote()")
             other = followed(heir, "u")

@@ -135,6 +135,31 @@ def test_only_a_server_on_which_nothing_was_written_is_spared_the_scans(tmp_path
                 assert retry(date, writer.commit) == (18, [2, 18, 19])
 
 
+@pytest.mark.slow
+def test_a_standby_that_lags_behind_the_first_read_proves_nothing(tmp_path, request, monkeypatch):
+    monkeypatch.setattr("loadbook.engine.load.course.fingerprint", lambda *_: "one address")
+    with servers.postgres_server(autovacuum="off") as server:
+        primary = server.admin
+        fill(primary)
+        rig = Rig(tmp_path / "project", primary.connection, open_place("delta", request))
+        rig.load(**RELOAD)
+        with servers.standby_of(primary) as standby:
+            with primary.connect(autocommit=False) as writer:
+                writer.execute("SELECT txid_current()")  # which holds the snapshot's xmin back
+                primary.execute("UPDATE items SET v = 'new' WHERE id IN (5, 1995)")
+                rig.run(fail_after=18)
+            rig.spec["connections"]["s"]["port"] = standby.port
+            rig.load(**RELOAD)
+            rig.run()
+            assert "Resumed the read" in rig.notes
+            assert rig.read == ALL
+            assert is_exact(rig, standby)
+
+            rig.run(date=NEXT_DAY, fail_after=18)
+            rig.run(date=NEXT_DAY)
+            assert rig.read == [18, 19]
+
+
 def test_a_view_keeps_nothing(rig, postgres):
     postgres.execute("CREATE VIEW seen AS SELECT * FROM items")
     rig.load(**RELOAD | {"table": "seen"})

@@ -11,6 +11,7 @@ from tests.servers.databases import (
     mariadb_server,
     mysql_server,
     postgres_server,
+    standby_of,
 )
 from tests.servers.programs import Missing
 from tests.servers.stores import Bucket, Container, azurite_server, minio_server
@@ -29,5 +30,6 @@ __all__ = [
     "minio_server",
     "mysql_server",
     "postgres_server",
+    "standby_of",
     "vault_server",
 ]

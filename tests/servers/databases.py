@@ -147,6 +147,29 @@ def postgres_server(**other_settings):
             yield _announced(PostgresDatabase(port, "postgres"))
 
 
+@contextmanager
+def standby_of(primary):
+    """A copy as of now, which follows no further."""
+    account = unprivileged()
+    with server_folder("standby", account) as folder:
+        data = folder / "data"
+        address = f"host={primary.host} port={primary.port} user={primary.user}"
+        copy = [find("postgres", "pg_basebackup"), "-D", data, "--no-sync", "--checkpoint=fast"]
+        prepare([*copy, "-d", f"{address} password={primary.password}"], folder, account)
+        (data / "standby.signal").touch()
+        settings = ["wal_level", "max_connections", "max_wal_senders", "max_prepared_transactions"]
+        flags = [f"--{name}={primary.query(f'SHOW {name}')[0][0]}" for name in settings]
+        flags += [f"--listen_addresses={primary.host}", "--unix_socket_directories=", "--fsync=off"]
+        with serving(
+            lambda port: [find("postgres", "postgres"), "-D", data, "-p", port, *flags],
+            lambda port: replace(primary, port=port).query("SELECT 1"),
+            folder,
+            account=account,
+            stop_signal=signal.SIGQUIT,
+        ) as port:
+            yield replace(primary, port=port)
+
+
 def mariadb_server(*more_flags):
     """MariaDB; or MySQL, when LOADBOOK_TEST_MYSQLD gives the path of its `mysqld`."""
     if os.environ.get("LOADBOOK_TEST_MYSQLD"):

@@ -7,10 +7,12 @@ from loadbook.sources.sql.values import quoted_text
 
 _FARTHEST = 1 << 30  # transactions. A row has only the low 32 bits of its number
 
-# After a failover or a recovery, the same transaction numbers are given out again.
+# After a failover or a recovery, the same transaction numbers are given out again. A standby may
+# be behind whatever answered at its address before, so it is the same server only while it runs.
 _SERVER = """
 SELECT concat((pg_control_system()).system_identifier, ' ', CASE WHEN pg_is_in_recovery()
-    THEN lpad(upper(to_hex((pg_control_checkpoint()).timeline_id)), 8, '0')
+    THEN concat((pg_control_checkpoint()).timeline_id, ' standby ',
+        extract(epoch FROM pg_postmaster_start_time()))
     ELSE left(pg_walfile_name(pg_current_wal_lsn()), 8) END)"""
 
 _BASIS = """
