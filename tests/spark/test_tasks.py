@@ -2,9 +2,12 @@
 
 import threading
 from contextlib import suppress
+from functools import wraps
 
 import pytest
 
+from loadbook.engine.load.slices import SliceWork
+from loadbook.engine.slots import Slots
 from loadbook.engine.spark import errands
 from loadbook.engine.spark.cluster import Cluster
 from loadbook.engine.spark.parcels import Depot
@@ -94,6 +97,41 @@ def test_no_more_tasks_run_at_once_than_the_source_allows(rig, run_tasks):
     run_tasks(in_threes)
     rig.write(LOADS, source={"max_parallel": 4})  # one holds the snapshot
     assert rig.run()["merged"].error is None
+
+
+@pytest.mark.parametrize("env", ["dev", "far"])
+def test_a_read_that_began_in_a_crowd_spreads_once_there_is_room(rig, run_tasks, monkeypatch, env):
+    """`other` has the second connection for two slices, and then slices must meet or go far."""
+    read, sent, met = SliceWork.read, [], threading.Barrier(2, timeout=60)
+    is_crowded, has_room = threading.Event(), threading.Event()
+
+    @wraps(read)  # it is pickled by its name
+    def paced(self, source, piece, number, *rest, **options):
+        if self.shaper.load.name == "other":
+            assert is_crowded.wait(60)
+        elif number == 1:
+            is_crowded.set()
+            assert has_room.wait(60)
+        elif number in (2, 3) and env == "dev":
+            met.wait()
+        return read(self, source, piece, number, *rest, **options)
+
+    def give_back(slots, job, *share):
+        free(slots, job, *share)
+        if is_crowded.is_set():
+            has_room.set()
+
+    free = Slots.give_back
+    monkeypatch.setattr(Slots, "give_back", give_back)
+    monkeypatch.setattr(SliceWork, "read", paced)
+    monkeypatch.setattr("loadbook.engine.load.slices.READERS", 2)
+    run_tasks(lambda task: sent.append(task) or task(0))
+    loads = LOADS | {"other": {"table": "items"}}
+    rig.write(loads, source={"max_parallel": 2}, spark={"min_rows": 10**6})
+    assert [job.error for job in rig.run(env).values()] == [None, None]
+    assert rig.rows(env, "merged") == rig.rows(env, "other")
+    assert len(rig.rows(env, "merged")) == ROWS
+    assert len(sent) == (1 + 4 if env == "far" else 0)  # the check, and the slices left
 
 
 @pytest.mark.parametrize("send_secrets", [True, False])

@@ -25,6 +25,9 @@ class Crew(Protocol):
         Files of the opening's scratch folder that the work or its result names travel with it."""
 
 
+Hire = Callable[[], Crew | None]  # None while the source has no connection to spare: ask again
+
+
 class Spread(Protocol):
     """One attempt's. A block gives None where the work is better done in this process."""
 
@@ -34,7 +37,7 @@ class Spread(Protocol):
 
     def reading(
         self, slices: int, rows: int | None, staging: Callable[[], object], opening: "Opening"
-    ) -> AbstractContextManager[Crew | None]:
+    ) -> AbstractContextManager[Hire | None]:
         """`rows` is an estimate. `staging` gives a new staging of the table that is loaded."""
 
     def rewriting(

@@ -22,29 +22,36 @@ def started(work: Callable[[], object], name: str | None = None) -> threading.Th
 
 
 def side_by_side(
-    items: Iterable[Item], do: Callable[[Item, Cancel], object], helpers: int, cancel: Cancel
+    items: Iterable[Item],
+    do: Callable[[Item, Cancel], object],
+    helpers: int,
+    cancel: Cancel,
+    recruit: Callable[[], int] = lambda: 0,
 ) -> None:
-    """This thread works too. Items are drawn one at a time, and the first failure is raised."""
+    """This thread works too. Items are drawn one at a time, and the first failure is raised.
+
+    As each is drawn, `recruit` says how many more helpers to start."""
     waiting, drawing = iter(items), threading.Lock()
     failures: list[BaseException] = []
+    threads: list[threading.Thread | None] = []
     rest = Cancel()
 
     def work() -> None:
         try:
             while not rest.fired:
                 with drawing:
-                    drawn = list(islice(waiting, 1))
-                if not drawn:
-                    return
+                    if not (drawn := list(islice(waiting, 1))):
+                        return
+                    threads.extend([started(work) for _ in range(recruit())])
                 do(drawn[0], rest)
         except BaseException as error:
             failures.append(error)
             rest.fire("Another part of the read failed.")
 
     with cancel.ends(lambda: rest.fire(cancel.reason)):
-        threads = [started(work) for _ in range(helpers)]
+        threads.extend([started(work) for _ in range(helpers)])
         work()
-        for thread in filter(None, threads):
+        for thread in filter(None, threads):  # it sees those that are added meanwhile
             thread.join()
     cancel.check()
     if failures:

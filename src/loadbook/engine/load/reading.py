@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -89,7 +89,7 @@ class Reader:
             if delivery.table is None or not delivery.reading.complete:
                 return None, True
             work = partial(self._work(delivery.reading, None).read_keys, self.intake.source)
-            parts = self._each(delivery.reading.slices, work, READERS)
+            parts = self._each(delivery.reading.slices, work, lambda: READERS)
         if None in parts:
             return None, True
         return [file for part in parts for file in part or ()], delivery.certain
@@ -106,17 +106,30 @@ class Reader:
         )
 
     def _each(
-        self, pieces: Sequence[Any], read: Callable[[Any, int, Cancel], Result], most: int
+        self,
+        pieces: Sequence[Any],
+        read: Callable[[Any, int, Cancel], Result],
+        most: Callable[[], int],
     ) -> list[Result]:
         if len(pieces) == 1:
             return [read(pieces[0], 0, self.cancel)]
         results: dict[int, Result] = {}
+        width, undrawn = 1, len(pieces)
 
         def keep(number: int, cancel: Cancel) -> None:
             results[number] = read(pieces[number], number, cancel)
 
-        with self.supervisor.spare_readers(max(min(most, len(pieces)) - 1, 0)) as spare:
-            side_by_side(range(len(pieces)), keep, spare, self.cancel)
+        def recruit() -> int:
+            """At every slice, so that a long read widens as the stage's other loads end."""
+            nonlocal width, undrawn
+            undrawn -= 1
+            wanted = min(min(most(), len(pieces)) - width, undrawn)
+            lent = loans.enter_context(self.supervisor.spare_readers(wanted)) if wanted > 0 else 0
+            width += lent
+            return lent
+
+        with ExitStack() as loans:
+            side_by_side(range(len(pieces)), keep, 0, self.cancel, recruit)
         return [results[number] for number in range(len(pieces))]
 
     def report(

@@ -24,7 +24,7 @@ from loadbook.model.counts import Counts
 from loadbook.model.feed import Feed
 from loadbook.model.rows import true_count
 from loadbook.model.source import Bound, Chunk, Source, streaming
-from loadbook.model.spread import Crew
+from loadbook.model.spread import Crew, Hire
 from loadbook.model.target import REASON, Opening, Staging, Table
 from loadbook.shaping.shape import Shaped, Shaper
 
@@ -140,7 +140,7 @@ class Readers:
     """Threads of this process, or machines that each of its threads waits for."""
 
     read: Callable[[Any, int, Cancel], Seen]  # a slice and its number
-    most: int  # at once
+    most: Callable[[], int]  # at once. It may grow, and is asked before each slice
 
 
 @contextmanager
@@ -153,24 +153,33 @@ def readers_for(
 ) -> Iterator[Readers]:
     source, described = intake.source, work.shaper.table
     opening: Opening | None = getattr(intake, "opening", None)  # a feed is always read here
-    placing: AbstractContextManager[Crew | None] = nullcontext()
+    placing: AbstractContextManager[Hire | None] = nullcontext()
     if opening and opening.spread and isinstance(source, Witness):
         staging = partial(table.staging, work.shaper.layout.schema)
         placing = opening.spread.reading(slices, described.estimated_rows, staging, opening)
-    with placing as crew:
-        if crew is None:
-            yield Readers(partial(work.read, source, progress=progress), READERS)
+    here = partial(work.read, source, progress=progress)
+    with placing as hire:
+        if hire is None:
+            yield Readers(here, lambda: READERS)
             return
         assert isinstance(source, Witness)
         source.request = None  # it will not see the rows
+        crew: Crew | None = None
 
-        def elsewhere(piece: Any, number: int, cancel: Cancel) -> Seen:
-            read = partial(work.read, source.source, piece, number, progress=_unheard)
-            seen = crew.do(read, cancel)
+        def most() -> int:
+            nonlocal crew
+            crew = crew or hire()
+            return crew.width if crew else 1  # the first free connection is for the crew
+
+        def read(piece: Any, number: int, cancel: Cancel) -> Seen:
+            if crew is None:
+                return here(piece, number, cancel)
+            errand = partial(work.read, source.source, piece, number, progress=_unheard)
+            seen = crew.do(errand, cancel)
             progress(seen.counts)  # only now, so that a task's failed tries are not counted
             return seen
 
-        yield Readers(elsewhere, crew.width)
+        yield Readers(read, most)
 
 
 def _unheard(counts: Counts) -> None:

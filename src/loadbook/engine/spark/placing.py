@@ -1,7 +1,7 @@
 """Decide what of one load goes to Spark, check the executors, and note where it ran."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
 from typing import Any, cast
 
@@ -16,6 +16,7 @@ from loadbook.model.access import Secrets
 from loadbook.model.attempt import Supervisor
 from loadbook.model.cancel import Cancel
 from loadbook.model.source import Source
+from loadbook.model.spread import Hire
 from loadbook.model.target import Opening
 from loadbook.secrets.keeper import Keeper
 from loadbook.sources.sql.pool import Pool
@@ -53,7 +54,7 @@ class SparkSpread:
     @contextmanager
     def reading(
         self, slices: int, rows: int | None, staging: Callable[[], object], opening: Opening
-    ) -> Iterator[SparkCrew | None]:
+    ) -> Iterator[Hire | None]:
         load, least = self._load, self._spec.min_rows
         is_small = not load.partition and 0 < (rows or 0) < least
         if not self.readers or is_small or slices < 2:
@@ -64,14 +65,20 @@ class SparkSpread:
             return
         # The driver's connection that holds PostgreSQL's snapshot counts against `max_parallel`.
         holders = int(self._source.type == "postgres")
-        with self._supervisor.spare_readers(holders) as lent:
-            if lent == holders:
-                width = min(self.readers - holders, slices)
-                with self._readers(slices, staging(), opening, width) as crew:
-                    yield crew
-                return
-        self._stays(f"the `max_parallel` of {load.source!r} leaves no connection for an executor")
-        yield None
+        width, asked = min(self.readers - holders, slices), 0
+        crowded = f"the `max_parallel` of {load.source!r} leaves no connection for an executor"
+
+        def hire() -> SparkCrew | None:
+            nonlocal asked
+            asked += 1
+            if hired.enter_context(self._supervisor.spare_readers(holders)) == holders:
+                return hired.enter_context(self._readers(slices, staging(), opening, width))
+            if asked == 1:
+                self._stays(f"{crowded}, until another load ends" if width else crowded)
+            return None
+
+        with ExitStack() as hired:
+            yield hire
 
     @contextmanager
     def _readers(
