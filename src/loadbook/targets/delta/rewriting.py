@@ -88,7 +88,10 @@ def _by_crew(
             end.file.unlink()
 
     # All in this thread: Arrow would keep a heap for each waiting thread that wrote one.
-    shares = [(file, rewriter.edits.of_file(file.number, opening.scratch)) for file in touched]
+    shares = []
+    for file in touched:
+        opening.cancel.check()
+        shares.append((file, rewriter.edits.of_file(file.number, opening.scratch)))
     side_by_side(shares, send, crew.width - 1, opening.cancel)
     return written
 
