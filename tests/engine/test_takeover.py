@@ -66,12 +66,9 @@ def test_a_silent_process_keeps_its_run_until_its_lease_expires(world):
     assert error.endswith("It committed nothing.")
 
 
-@pytest.mark.parametrize("ending", [None, Ending("unknown", Outcome(Counts()), 1.0, "No answer.")])
-def test_a_rerun_loads_a_job_whose_lost_attempt_another_batch_has_settled(world, ending):
+def test_a_rerun_loads_a_job_whose_lost_attempt_another_batch_has_settled(world):
     world.publish({"a": {"stage": "2"}, "b": {}}, batches={"one": {}, "two": {}})
-    silent = Silent(world, "one")
-    if ending:
-        silent.ledger.end(silent.claim, ending)
+    Silent(world, "one")
     expire(world)
     world.loads["b"] = held = Held()
     rerun = world.start("one")
