@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.cli.driver import SITE, make_shop
+from tests.cli.driver import PROTECTED, SITE, make_shop
 
 JOBS = "jobs/shop.yaml"
 
@@ -143,3 +143,45 @@ def test_questions_are_answered_after_the_catalogs_record_was_spoilt(shop):
     assert "failed people" in shop("status").out
     assert len(shop("log -s people --json").json) == 1
     assert shop("history --json").json[0]["changes"] is None
+
+
+def test_a_failure_in_an_older_run_comes_with_its_cause_and_its_resume(shop):
+    shop("run --date 2026-10-01")
+    shop("run --date 2026-10-02")
+    shop.sql("ALTER TABLE people RENAME TO gone")
+    shop("run --date 2026-10-01 --again", 1)
+    text = shop("status").out
+    assert shop("log --failed --json").json[0]["error"] in text
+    assert text.endswith("Resume with: loadbook run default --date 2026-10-01\n")
+    assert shop("why people --wait 0 --json").json["next_step"][-1] == "2026-10-01"
+    shop.sql("ALTER TABLE gone RENAME TO people")
+    shop("run default --date 2026-10-01")
+    assert [run["run"] for run in shop("status --json").json["runs"]] == [2]
+
+
+def test_a_failure_that_its_run_did_not_wait_for_can_be_resumed(shop):
+    shop.edit(JOBS, "table: people", "table: peple")
+    shop("run --date 2026-10-01", 1)
+    shop("pause people")
+    shop("run --date 2026-10-01")
+    shop("unpause people")
+    assert shop("status").out.endswith("Resume with: loadbook run default --date 2026-10-01\n")
+
+
+def test_a_failure_in_a_batch_that_is_gone_comes_with_its_cause(shop):
+    shop.edit(JOBS, "table: people", "table: peple")
+    shop("run", 1)
+    shop.write("loadbook.yaml", SITE + "batches: {new: {stages: [raw, detail]}}")
+    shop("run new -s orders")
+    text = shop("status").out
+    assert "Did you mean 'people'" in text
+    assert "loadbook why people" in text
+
+
+def test_a_protected_environment_starts_with_apply(shop):
+    shop.write("loadbook.yaml", SITE + PROTECTED)
+    assert shop("status --env prod").out.endswith("Start with: loadbook apply --env prod\n")
+    shop("run --env prod", 2)
+    assert shop("status --env prod").out.endswith("Start with: loadbook apply --env prod\n")
+    shop("apply --env prod")
+    assert shop("status --env prod").out.endswith("Start with: loadbook run --env prod\n")

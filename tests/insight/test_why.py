@@ -6,6 +6,7 @@ import pytest
 from loadbook.engine.policy import holds_back, jobs_of
 from loadbook.errors import LoadbookError
 from loadbook.insight.why import why
+from tests.cli.driver import PROTECTED, SITE
 from tests.control.world import DAY, Held
 
 
@@ -176,3 +177,20 @@ def test_a_resume_lifts_the_blocks_that_it_may_clear(world, chosen):
     running.result()
     assert meanwhile == ({"both"} if chosen else set())
     assert blocked() == {"both"}
+
+
+@pytest.mark.parametrize(("env", "step"), [("dev", "run"), ("prod", "apply")])
+def test_a_corrected_spec_is_not_asked_for_again(shop, env, step):
+    def advised():
+        return shop(f"why orders --wait 30 --env {env} --json").json["next_step"][0]
+
+    shop.write("loadbook.yaml", SITE + PROTECTED)
+    shop(f"apply --env {env}")
+    shop.sql("ALTER TABLE orders RENAME id TO number")
+    shop(f"run --env {env}", 1)
+    shop.edit("jobs/shop.yaml", "[crm]", "[other]")
+    assert advised() == "plan"
+    shop.edit("jobs/shop.yaml", "keys: [id]", "keys: [number]")
+    assert advised() == step
+    shop(f"apply --env {env}")
+    assert advised() == "run"

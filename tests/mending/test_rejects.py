@@ -54,3 +54,9 @@ def test_rejects_of_a_file_that_is_gone_stay(store):
 def test_a_plain_append_is_not_retried(store):
     store.declare(pattern="append")
     assert "twice" in store("rejects t --retry", 2).err
+
+
+def test_rows_that_failed_the_load_are_found_in_its_error(store):
+    store.add(("'bad'", "a", 7))
+    store("run", 1)
+    assert store.log()[-1]["error"] in store("rejects t").out

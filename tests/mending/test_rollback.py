@@ -184,3 +184,23 @@ def test_a_killed_undo_is_finished_and_not_taken_back(store):
     kill(store, "after", 1, "rollback t --undo")
     store("rollback t --undo")
     assert store.ids() == [*range(1, 8)]
+
+
+@pytest.mark.parametrize("load", [KEYED, {"pattern": "append"}], ids=["merge", "append"])
+def test_what_an_undo_brought_back_is_not_called_rolled_back(store, load):
+    def standing():
+        return store("why t --wait 0 --json").json["status"]
+
+    store.declare(**load)
+    spoil(store)
+    rows = store.rows()
+    store("rollback t --run 2")
+    for word in ("restored", "rolled_back", "restored"):
+        assert "Took back the last rollback of t." in store("rollback t --undo").out
+        assert standing() == word
+    said = store("status").out
+    assert ("rolled back" in said, "counted once run again: t" in said) == (False, True)
+    assert said.endswith("Resume with: loadbook run default --date 2002-01-01\n")
+    assert "rows and position are in place" in store("why t --wait 0").out
+    store.run(2)
+    assert (standing(), store.rows()) == ("succeeded", rows)

@@ -84,9 +84,13 @@ def rollback(
         with _shown(call, dry_run, asks=asks and call.screen.console.is_terminal) as options:
             result = call.project().rollback(job, run, undo=undo, **options)
         follows = "Its next run goes on from there, even one that a schedule starts."
-        if not undo:
+        if undo:
+            done = f"Took back the last rollback of {job}."
+            follows += " A run that a rollback undid counts it as done only once it has run again."
+        else:
+            done = f"Rolled back {job}."
             follows += f" If the source is still wrong: `{call.spell('pause', job)}`."
-        _end(call, result, f"Rolled back {job}.", follows)
+        _end(call, result, done, follows)
 
 
 def reset(
@@ -124,7 +128,8 @@ def rejects(
                 raise LoadbookError("Listing changes nothing. --dry-run goes with --retry.")
             found = call.project().rejects(job, limit=limit)
             call.screen.document(found)
-            _show_rejects(call, found)
+            if not json:
+                _show_rejects(call, found)
             return
         from loadbook.cli import words
 
@@ -216,9 +221,14 @@ def _end(call: Call, result: "Mended", done: str, follows: str) -> None:
 def _show_rejects(call: Call, found: "Rejects") -> None:
     from loadbook.cli.words import count
 
-    screen = call.screen
+    screen, now = call.screen, call.project().status(wait=0)
+    errors = [job.error for job in now.jobs if job.job == found.job and job.status == "failed"]
+    if errors:
+        screen.paragraph(
+            ("Its last attempt failed, so it kept no rejects: ", "red"), f"{errors[0]}"
+        )
     if not found.total:
-        screen.line(f"{found.job} has no rejected rows.")
+        screen.line(f"{found.job} has no rejected rows{f' in {found.table}' if errors else ''}.")
         return
     for one in found.rows:
         screen.paragraph((f"run {one.run}: " if one.run else "", "dim"), (one.reason, "yellow"))
@@ -226,7 +236,8 @@ def _show_rejects(call: Call, found: "Rejects") -> None:
         screen.paragraph("  ".join(values), indent=2)
     more = f", of which the newest {len(found.rows):,}" * (len(found.rows) < found.total)
     screen.line((f"{count(found.total, 'rejected row')} in {found.table}{more}.", "bold"))
-    screen.command("Once the source or spec is right:", call.spell("rejects", found.job, "--retry"))
+    once = f"Once the source or spec is right{', and the spec applied' if now.protected else ''}:"
+    screen.command(once, call.spell("rejects", found.job, "--retry"))
 
 
 def _brief(value: str | None) -> str:

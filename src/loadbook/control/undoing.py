@@ -7,11 +7,12 @@ from datetime import datetime
 from sqlalchemy import ColumnElement, Connection, func, select
 
 from loadbook.control.database import Database
-from loadbook.control.schema import attempts
+from loadbook.control.schema import attempts, notes
 from loadbook.control.scope import Scope
 from loadbook.errors import LoadbookError
 
 _RUNS_OFFERED = 5
+_LAST_ROLLBACK = "its last rollback"  # stored too: the notes of an `--undo` name it
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ def since(
         rows = db.execute(query).all()
     done = (row.run for row in rows if row.run and row.status == "succeeded" and not row.abandoned)
     return Since(
-        name="its last rollback" if run is None else f"run {run}",
+        name=_LAST_ROLLBACK if run is None else f"run {run}",
         first=first,
         started_at=rows[0].started_at,
         attempts=frozenset(row.id for row in rows),
@@ -71,6 +72,20 @@ def reopen(database: Database, undone: Since) -> None:
     """The runs keep their status, so that no schedule loads the range again unasked."""
     with database.write() as db:
         db.execute(attempts.update().where(undone.loads).values(abandoned=True))
+
+
+def is_restored(db: Connection, scope: Scope, job: str, serial: int) -> bool:
+    """Whether the rollbacks since that attempt have come to nothing, by `--undo`."""
+    at, note = attempts.c, notes.c
+    its_notes = select(notes).where(note.attempt_serial == at.serial)
+    undoes = its_notes.where(note.message.contains(f"before {_LAST_ROLLBACK},")).exists()
+    later = (at.job == job) & (at.serial > serial) & (at.kind == "rollback") & at.committed
+    query = select(undoes).select_from(attempts).where(scope.owns(attempts), later)
+    rollbacks = db.scalars(query.order_by(at.serial)).all()
+    stood, stands = False, True  # its work: before the latest rollback, and after it
+    for is_undo in rollbacks:
+        stood, stands = stands, bool(is_undo) and stood
+    return stands and bool(rollbacks)
 
 
 def _first_in(db: Connection, its: ColumnElement[bool], job: str, run: int) -> int:

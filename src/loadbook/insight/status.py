@@ -1,13 +1,13 @@
 """How things stand: which job failed, whether the rest finished, and what is left to run."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
 from sqlalchemy import Connection, Row, func, select
 
-from loadbook.control import calls, interventions, schema
+from loadbook.control import calls, interventions, schema, undoing
 from loadbook.control.alert_queue import count_undelivered
 from loadbook.control.backlogs import LogStatus, log_statuses
 from loadbook.control.freshness import Lapse, late_jobs
@@ -28,6 +28,8 @@ from loadbook.spec.tasks import Task
 
 JobsOf = Callable[[Specs, Batch], Collection[str]]
 LookAtLogs = Callable[[Specs], Mapping[str, Sighting | str]]
+
+TROUBLED = ("failed", "unknown", "cancelled", "blocked")
 
 
 @dataclass(frozen=True)
@@ -83,13 +85,15 @@ class JobStatus:
     late: bool = False  # by its `sla`
     late_because: str | None = None
     differences: int = 0  # that its last verification found and left, and that no run would mend
+    restored: bool = False  # its last attempt was undone, and `rollback --undo` brought it back
 
     @property
     def word(self) -> str:
         if not self.enabled:
             return "disabled"
-        is_undone = self.rolled_back and self.status == "succeeded"
-        return "rolled back" if is_undone else self.status or "never run"
+        if self.status == "succeeded" and (self.rolled_back or self.restored):
+            return "restored" if self.restored else "rolled back"
+        return self.status or "never run"
 
 
 @dataclass(frozen=True)
@@ -98,10 +102,11 @@ class Status:
     environment: str
     catalog_version: int | None = None
     catalog_edited: bool = False
-    runs: tuple[RunStatus, ...] = ()  # each batch's latest, oldest first
+    runs: tuple[RunStatus, ...] = ()  # each batch's latest, and any that a job fails in; by age
     jobs: tuple[JobStatus, ...] = ()  # in running order
     undelivered_alerts: int = 0
     change_logs: tuple[LogStatus, ...] = ()
+    protected: bool = False  # only `apply` publishes specs
 
 
 def status(
@@ -124,7 +129,7 @@ def status(
     lost = calls.lost(control.database, scope)
     with control.read() as db:
         ledger = _Ledger(control, db, specs, lost)
-        latest = ledger.runs(lambda batch: jobs_due(specs, batch, jobs_of))
+        latest = ledger.runs(lambda batch: jobs_due(specs, batch, jobs_of), enabled.values())
         expected = [job for job in chosen_jobs if job.name in enabled]
         late = late_jobs(db, scope, expected, datetime.now(UTC))
         jobs = tuple(_with_lapse(ledger.job(job), late.get(job.name)) for job in chosen_jobs)
@@ -159,13 +164,13 @@ def standing_of(
     enabled = _enabled_jobs(specs)
     with control.read() as db:
         ledger = _Ledger(control, db, specs, lost)
-        latest = ledger.runs(lambda b: jobs_due(specs, b, jobs_of) if b in batches else None)
+        latest = ledger.runs(lambda b: jobs_due(specs, b, jobs_of) if b in batches else None, [job])
         late = late_jobs(db, control.scope, [job] if job.name in enabled else [], datetime.now(UTC))
-    return (
-        _with_lapse(ledger.job(job), late.get(job.name)),
-        [ledger.job(enabled[name]) for name in job.depends_on if name in enabled],
-        [run for run in latest if run.batch in batches],
-    )
+        return (
+            _with_lapse(ledger.job(job), late.get(job.name)),
+            [ledger.job(enabled[name]) for name in job.depends_on if name in enabled],
+            [run for run in latest if run.batch in batches],
+        )
 
 
 def _enabled_jobs(specs: Specs) -> dict[str, Load | Task]:
@@ -226,6 +231,9 @@ class _Ledger:
             shown = replace(shown, status="blocked", run=run, error=why)
         else:
             word, error = attempt_status(state, self._lost)
+            restored = bool(state.rolled_back) and undoing.is_restored(
+                self._db, self._scope, job.name, state.last_attempt
+            )
             shown = replace(
                 shown,
                 status=word,
@@ -236,17 +244,22 @@ class _Ledger:
                 error=error,
                 remote_run_id=state.remote_id,
                 remote_link=state.link,
-                rolled_back=bool(state.rolled_back),
+                rolled_back=bool(state.rolled_back) and not restored,
+                restored=restored,
             )
         pause = self._paused.get(job.name)
         return replace(shown, status="paused", pause=pause) if pause else shown
 
-    def runs(self, due: Callable[[str], Collection[str] | None]) -> tuple[RunStatus, ...]:
+    def runs(
+        self, due: Callable[[str], Collection[str] | None], jobs: Iterable[Load | Task]
+    ) -> tuple[RunStatus, ...]:
         ours = select(runs).where(self._owns(runs)).order_by(runs.c.run)
         newest = select(func.max(runs.c.run)).where(self._owns(runs)).group_by(runs.c.batch)
         at_work = self._db.execute(select(schema.calls).where(self._owns(schema.calls))).all()
         # An older run that is being resumed, or died in that, is news too.
         shown = {*self._db.scalars(newest), *(call.run for call in at_work if call.run)}
+        # So is one in which the last attempt of one of `jobs` went wrong.
+        shown |= {one.run for one in map(self.job, jobs) if one.run and one.status in TROUBLED}
         news = runs.c.run.in_(shown) | (runs.c.status != "succeeded")
         every = self._db.execute(ours.where(news)).all()
         latest = {row.batch: row for row in every}

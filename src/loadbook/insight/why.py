@@ -42,7 +42,9 @@ class SpecChange:
 class Why:
     job: str
     kind: str  # `load`, or a task's
-    status: str  # its last attempt's, or paused, blocked, disabled, rolled_back or never_run
+    status: (
+        str  # its last attempt's, or paused, blocked, disabled, rolled_back, restored, never_run
+    )
     spec: Mapping[str, Any]  # as published
     batches: tuple[str, ...]  # the enabled ones that run it
     watermark: str | None
@@ -74,7 +76,7 @@ def job_named(specs: Specs | None, name: str) -> Load | Task:
         raise LoadbookError(f"The job {name!r} is now named {renamed[0]!r}.")
     raise LoadbookError(
         f"The catalog has no job {name!r}. {suggest(name, specs.jobs)} "
-        "A new job is published by `loadbook apply`, or by a run."
+        "A new job is published by `loadbook apply`, or, where not protected, by a run."
     )
 
 
@@ -144,14 +146,28 @@ def why(
 
 
 def with_findings(
-    found: Why, source: SourceLook | None, trace: Trace | None, log: LoadInLog | None = None
+    found: Why,
+    source: SourceLook | None,
+    trace: Trace | None,
+    log: LoadInLog | None = None,
+    *,
+    protected: bool = False,
+    edited: bool = False,
 ) -> Why:
-    """What the live systems show outweighs a rerun that is bound to fail."""
+    """What the live systems show outweighs a rerun that is bound to fail. `edited` is whether the
+    spec files have changed the job, or a connection of it, since they were published."""
     found = replace(found, source=source, trace=trace, change_log=log)
     if trace and trace.next_step:
         return replace(found, advice="To put this record right:", next_step=trace.next_step)
+    if protected and edited and not found.blocked_by:
+        advice = (
+            "The spec files have changed it, but this environment is protected, so runs keep to "
+            "the catalog. Publish the change, then run it again:"
+        )
+        return replace(found, advice=advice, next_step=("apply",))
     if source and source.problems and not found.blocked_by:
-        advice = "The next run would fail. Put the spec or the source right, then check:"
+        applied = " A changed spec needs `loadbook apply` here." if protected else ""
+        advice = f"The next run would fail.{applied} Put the spec or the source right, then check:"
         return replace(found, advice=advice, next_step=("plan",))
     shared = log.log if log else None
     is_lost = shared and (shared.lost or found.job in shared.stranded)
@@ -190,6 +206,12 @@ def _next_step(
         return f"Run {run.run} is at work and has not reached it yet. Follow it:", ("status",)
     if run:
         resume = ("run", run.batch, "--date", run.business_date)
+        if found.status == "restored":
+            advice = (
+                "Its rollback was taken back, so its rows and position are in place. "
+                f"Run {run.run} counts it as done only once it has run again, which is safe:"
+            )
+            return advice, resume
         lead = "Once the cause is put right, resume" if found.status == "failed" else "Resume"
         if run.status in calls.LIVE or found.status == "never_run":
             return f"Run it in run {run.run}:", (*resume, *only)

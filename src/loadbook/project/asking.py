@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -29,9 +30,10 @@ class Asking(Located):
         here = self._workspace()
         with here.control_if_any() as control:
             if control is None:
-                return Status(here.site.name, here.site.environment)
+                return Status(here.site.name, here.site.environment, protected=here.site.protected)
             look = partial(look_at_logs, control, here.folder, here.secrets, wait)
-            return status(control, jobs_of, listed(select), listed(exclude), look)
+            now = status(control, jobs_of, listed(select), listed(exclude), look)
+        return replace(now, protected=here.site.protected)
 
     def log(
         self,

@@ -27,6 +27,7 @@ _LOOKS = {
     "late": "late",
     "differs": "late",
     "rolled back": "ended",
+    "restored": "waiting",
     "blocked": "held",
     "cancelled": "ended",
     "stopped": "ended",

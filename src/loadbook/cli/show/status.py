@@ -1,12 +1,12 @@
 """What `status` says. The runs come last, since the end is what stays on the screen."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from loadbook.cli import words
 from loadbook.cli.call import Call
 from loadbook.cli.show.change_logs import logs
 from loadbook.cli.show.runs import troubles, with_link
-from loadbook.insight.status import JobStatus, RunStatus, Status
+from loadbook.insight.status import TROUBLED, JobStatus, RunStatus, Status
 
 _NO_NEWS = ("succeeded", "disabled", "never run")
 
@@ -26,9 +26,11 @@ def status(call: Call, now: Status, *, every_job: bool) -> None:
     if now.change_logs:
         screen.line()
         logs(call, now.change_logs)
+    _outside_runs(call, now)
+    restored = {job.job for job in now.jobs if job.restored}
     for run in sorted(now.runs, key=lambda run: run.status != "succeeded"):
         screen.line()
-        _run(call, run)
+        _run(call, run, restored)
     if differing := [job.job for job in now.jobs if job.differences and job.enabled]:
         screen.line()
         screen.paragraph(
@@ -45,6 +47,9 @@ def status(call: Call, now: Status, *, every_job: bool) -> None:
         screen.line()
         screen.line(("The catalog was edited by hand, and nothing will run from it.", "bold red"))
         screen.command("Restore it from the files with:", call.spell("apply"))
+    elif now.protected and not now.catalog_version:
+        screen.line()
+        screen.command("Nothing has been published yet. Start with:", call.spell("apply"))
     elif not now.runs:
         screen.line()
         screen.command("Nothing has run yet. Start with:", call.spell("run"))
@@ -82,7 +87,16 @@ def _rows(job: JobStatus) -> list[str]:
     return [words.number(one if job.kind == "load" or any(figures) else None) for one in figures]
 
 
-def _run(call: Call, run: RunStatus) -> None:
+def _outside_runs(call: Call, now: Status) -> None:
+    """Failures that no run would redo, as when their batch is gone."""
+    told = {(one.job, run.run) for run in now.runs for one in run.troubles}
+    if left := [job for job in now.jobs if job.word in TROUBLED and (job.job, job.run) not in told]:
+        call.screen.line()
+        troubles(call.screen, ((job.job, job.word, job.error) for job in left))
+        call.screen.command("  For the next step:", call.spell("why", left[0].job))
+
+
+def _run(call: Call, run: RunStatus, restored: Collection[str]) -> None:
     screen = call.screen
     screen.paragraph(
         (f"Run {run.run}", "bold"),
@@ -113,15 +127,20 @@ def _run(call: Call, run: RunStatus) -> None:
         screen.command(
             "  Resuming re-attaches. Or cancel them with:", call.spell("stop", run.batch)
         )
-    if run.not_started:
+    if back := [job for job in run.not_started if job in restored]:
+        label = "Restored by `rollback --undo`, and counted once run again: "
+        screen.paragraph((label, "yellow"), words.some(back), indent=2)
+    if not_started := [job for job in run.not_started if job not in restored]:
         label = (
             "Added, unpaused or rolled back since: "
             if run.status == "succeeded"
             else "Not started: "
         )
-        screen.paragraph((label, "yellow"), words.some(run.not_started), indent=2)
+        screen.paragraph((label, "yellow"), words.some(not_started), indent=2)
     if run.earlier_unfinished:
         dates = words.some(run.earlier_unfinished[::-1], 5)
         screen.paragraph((f"Earlier runs left unfinished: {dates}", "dim"), indent=2)
-    if run.status in ("failed", "stopped"):
+    if run.status in ("failed", "stopped") or (
+        run.status == "succeeded" and (run.troubles or back)
+    ):
         screen.command("  Resume with:", call.rerun(run.batch, run.business_date))

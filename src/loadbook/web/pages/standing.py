@@ -8,7 +8,7 @@ from loadbook.insight.status import JobStatus, Status, status
 from loadbook.web.visit import Visit
 
 BROKEN = ("failed", "unknown", "cancelled")
-_WORRYING = ("differs", "late", "blocked", "rolled back")
+_WORRYING = ("differs", "late", "blocked", "rolled back", "restored")
 _ORDER = (*BROKEN, *_WORRYING, "running", "paused", "waiting", "not started", "succeeded")
 
 
