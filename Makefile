@@ -2,11 +2,14 @@
 
 PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11; do \
 	$$python -c 'import tomllib' 2>/dev/null && echo $$python && break; done)
-WORKERS ?= 2
+# One more than a small machine has cores, since tests wait for servers.
+WORKERS ?= 3
 
 BIN := .venv/bin
 PINS := requirements-dev.txt
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --prefer-binary
+# pip leaves an editable package uncompiled, and under PYTHONDONTWRITEBYTECODE so does Python.
+COMPILE := $(BIN)/python -m compileall -q src
 EXTRAS = $(shell $(BIN)/python -c 'import tomllib; \
 	extras = tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"]; \
 	print(",".join(sorted(extras.keys() - {"spark", "airflow"})))')
@@ -67,11 +70,13 @@ $(BIN)/python:
 .venv/.plain: pyproject.toml $(PINS) | $(BIN)/python
 	@echo "Installing loadbook into .venv"
 	@$(PIP) -c $(PINS) -e .
+	@$(COMPILE)
 	@touch $@
 
 .venv/.extras: pyproject.toml $(PINS) | $(BIN)/python
 	@echo "Installing loadbook[$(EXTRAS)] into .venv"
 	@$(PIP) -c $(PINS) -e ".[$(EXTRAS)]"
+	@$(COMPILE)
 	@touch $@ .venv/.plain
 
 .venv/.dev: .venv/.extras

@@ -1,5 +1,6 @@
 """Fixtures for every test. A server starts when a test first asks for it, once per worker."""
 
+import gc
 import os
 from contextlib import ExitStack
 from pathlib import Path
@@ -41,6 +42,12 @@ def pytest_collection_modifyitems(items):
         names.update(getattr(item, "fixturenames", ()))
         if not names.isdisjoint(PROGRAMS):
             item.add_marker(pytest.mark.server)
+
+
+def pytest_collection_finish():
+    # Walking the collected tests again and again took a sixth of a worker's time.
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def pytest_terminal_summary(terminalreporter):
