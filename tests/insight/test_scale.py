@@ -35,7 +35,8 @@ def test_nothing_scans_the_attempts(tmp_path, monkeypatch):
     monkeypatch.setattr("loadbook.insight.report_query.FEW_JOBS", 2)
     monkeypatch.setattr("loadbook.insight.log.FEW_JOBS", 2)
     asked = [f"{one} --limit 5" if one.startswith("log") else one for one in questions(JOB)]
-    asked += ["report -s tag:orders", "run --again --workers 1"]
+    # Whether today's run is new depends on the hour. The dated one always is.
+    asked += ["report -s tag:orders", "run --again --workers 1", "run --date 2020-01-01"]
     costs = []
     for attempts in (4000, 24_000):
         build(tmp_path / str(attempts), jobs=100, attempts=attempts)

@@ -5,7 +5,7 @@ A running attempt's lease names its connections, so a job's own slot costs no st
 from collections import Counter
 from collections.abc import Mapping
 
-from sqlalchemy import Connection, Row, literal, select, union_all
+from sqlalchemy import Connection, Row, exists, literal, select, union_all
 
 from loadbook.control import calls, schema
 from loadbook.control.calls import Call
@@ -67,11 +67,12 @@ def _in_use(
 
 
 def _uses(db: Connection, call: Call, limits: Limits) -> list[Row[str, str, int]]:
-    running = (attempts.c.id == leases.c.attempt) & attempts.c.ended_at.is_(None)
+    # A subquery, since in a join SQLite starts from the attempts and reads them all.
+    running = exists().where(attempts.c.id == leases.c.attempt, attempts.c.ended_at.is_(None))
     held = (
         select(leases.c.call, column.label("name"), literal(1).label("slots"))
-        .join(attempts, running)
-        .where(call.scope.owns(attempts), column.in_(limits))
+        .join(schema.calls, schema.calls.c.id == leases.c.call)
+        .where(call.scope.owns(schema.calls), column.in_(limits), running)
         for column in (leases.c.uses, leases.c.also_uses)
     )
     loans = borrowed_slots.c
