@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import shutil
 import sqlite3
 import subprocess
@@ -67,6 +68,21 @@ def test_the_way_to_restore_a_catalog_names_its_environment(shop):
     shop("apply --env prod")
     shop.sql("UPDATE catalog_jobs SET source_table = 'other'", CONTROL)
     assert "`loadbook apply --env prod`" in shop("run --env prod", 2).err
+
+
+@pytest.mark.parametrize("command", ["discover shop --write", "add shop extra"])
+@pytest.mark.parametrize(("env", "steps"), [("dev", ["run"]), ("prod", ["apply", "run"])])
+def test_the_advice_after_writing_a_load_gets_it_loaded(shop, command, env, steps):
+    shop.write("loadbook.yaml", SITE + PROTECTED)
+    shop(f"apply --env {env}")
+    shop.sql("CREATE TABLE extra (id INTEGER PRIMARY KEY); INSERT INTO extra VALUES (7)")
+
+    advice = re.findall(r"(?:Next|Then): loadbook (.+)", shop(f"{command} --env {env}").out)
+    for step in advice:
+        shop(step)
+
+    assert [step.split()[0] for step in advice] == steps
+    assert [one["rows_written"] for one in shop(f"log -s extra --env {env} --json").json] == [1]
 
 
 def test_a_ruined_control_file_says_what_starting_anew_costs(shop):

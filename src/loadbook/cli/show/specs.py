@@ -49,7 +49,7 @@ def discovered(call: Call, found: Discovery) -> None:
         screen.line(f"Connection {found.connection} has {none}.")
     elif found.file:
         screen.line((f"Wrote {loads} to {found.file}.", "green"))
-        screen.command("Next:", call.spell("run"))
+        _next(call, "run", needs_apply=found.needs_apply)
     else:
         screen.line(f"Proposed {loads}. Add --write to keep them.")
 
@@ -61,7 +61,13 @@ def added(call: Call, addition: Addition) -> None:
     call.screen.line()
     show_problems(call.screen, addition.warnings, warn=True)
     call.screen.line((f"Checked {addition.load.name} and wrote it to {addition.file}.", "green"))
-    call.screen.command("Next:", call.spell("run", "-s", addition.load.name))
+    _next(call, "run", "-s", addition.load.name, needs_apply=addition.needs_apply)
+
+
+def _next(call: Call, *run: str, needs_apply: bool) -> None:
+    if needs_apply:
+        call.screen.command("Next:", call.spell("apply"))
+    call.screen.command("Then:" if needs_apply else "Next:", call.spell(*run))
 
 
 def validated(call: Call, validation: Validation) -> None:

@@ -46,6 +46,7 @@ class Discovery:
     skipped: tuple[Skipped, ...]
     file: str | None = None  # where the loads were written
     warnings: tuple[Problem, ...] = ()
+    needs_apply: bool = False  # before they can run, as the environment is protected
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ class Addition:
     plan: LoadPlan
     file: str
     warnings: tuple[Problem, ...] = ()
+    needs_apply: bool = False
 
 
 @dataclass(frozen=True)
@@ -110,7 +112,8 @@ def discover(
         if file.trial(proposals).problems:
             raise _not_written(problems)
     file.write(proposals)
-    return Discovery(connection, proposals, tuple(skipped), file.name, warnings)
+    protected = workspace.site.protected
+    return Discovery(connection, proposals, tuple(skipped), file.name, warnings, protected)
 
 
 def add(
@@ -157,7 +160,7 @@ def add(
     if load.endpoint and not (load.endpoint.paging or _has_style(specs.connections[connection])):
         warnings.append(Problem(file.name, None, name, _one_reply(table, plans[0].estimated_rows)))
     file.write([proposal])
-    return Addition(proposal, plans[0], file.name, tuple(warnings))
+    return Addition(proposal, plans[0], file.name, tuple(warnings), workspace.site.protected)
 
 
 def _has_style(connection: Connection) -> bool:
