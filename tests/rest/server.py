@@ -1,12 +1,14 @@
 """A small HTTP server on loopback that answers as a test tells it, and records each request."""
 
 import json
+import socket
 import threading
 import time
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import ClassVar
 from urllib.parse import parse_qsl
 
 
@@ -35,6 +37,7 @@ class Reply:
 class Server(ThreadingHTTPServer):
     daemon_threads = True
     request_queue_size = 128
+    _ports_used: ClassVar[set] = set()
 
     def __init__(self, answer):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -43,6 +46,15 @@ class Server(ThreadingHTTPServer):
         self.requests = []
         self.most_at_once = self.at_once = 0
         self.lock = threading.Lock()
+
+    def server_bind(self):
+        """No port comes twice: tokens and rate budgets are kept by address, and outlive a test."""
+        super().server_bind()
+        while self.server_port in self._ports_used:
+            with self.socket:  # held meanwhile, so that the system picks another
+                self.socket, self.server_address = socket.socket(), ("127.0.0.1", 0)
+                super().server_bind()
+        self._ports_used.add(self.server_port)
 
     def most_within(self, seconds):
         """Of all sliding windows, the fullest."""
