@@ -3,6 +3,7 @@
 import math
 import pickle
 import random
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import UTC, date, datetime, timedelta
@@ -15,6 +16,7 @@ from loadbook.errors import LoadbookError, PassingError
 from loadbook.model.rows import INSTANT, ZONELESS
 from loadbook.model.target import Change
 from loadbook.targets.postgres import staging as staging_module
+from loadbook.targets.postgres.session import Session
 from tests.targets.bench import adding, commit, numbers
 from tests.targets.test_postgres import staged_tables
 
@@ -115,6 +117,28 @@ def test_threads_and_other_processes_fill_a_new_table(pg, copy):
         commit(table, Change(numbers().schema, written_by_threads(table, copy)))
         assert table.count() == 6
     assert (pg.ids(), staged_tables(pg)) == ([-3, -2, -1, 1, 2, 3], 0)
+
+
+@pytest.mark.parametrize("wanted", [True, False])
+def test_a_slice_ends_before_the_server_has_taken_its_rows(pg, monkeypatch, wanted):
+    taking, copy = threading.Event(), Session.copy
+
+    def held_copy(*arguments):
+        assert taking.wait(60), "the slice waited for its rows"
+        copy(*arguments)
+
+    monkeypatch.setattr(Session, "copy", held_copy)
+    with pg.open() as table:
+        staged = written_by_threads(table)
+        taking.set()
+        if wanted:
+            commit(table, Change(numbers().schema, staged))
+    left_open = (
+        "SELECT count(*) FROM pg_stat_activity "
+        "WHERE datname = current_database() AND state LIKE 'idle in%'"
+    )
+    assert (staged_tables(pg), pg.place.query(left_open)) == (0, [(0,)])
+    assert pg.ids() == [-3, -2, -1, 1, 2, 3] if wanted else pg.receipt() is None
 
 
 def test_rows_that_the_commit_does_not_name_never_land(pg):

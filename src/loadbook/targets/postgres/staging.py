@@ -23,6 +23,7 @@ from loadbook.targets.relational import TableName, literal, quote
 _COPY_BYTES = 8 << 20  # of a batch that is encoded at once
 _PARTS_AHEAD = 6
 _PARTS_A_STATEMENT = 32  # so that none runs into a statement_timeout
+_UNWANTED = "Its rows are not wanted."
 # Decoders such as wal2json need a slot but no publication.
 _FOLLOWERS = (
     "SELECT 1 FROM pg_publication UNION ALL "
@@ -89,8 +90,9 @@ class Filling:
     def __init__(self, staging: PostgresStaging, *, lasting: bool) -> None:
         self.name = staging.target.beside(_prefix(staging.attempt) + uuid.uuid4().hex[:12])
         self.lasting = lasting
-        self.rows = 0
+        self._rows = 0
         self._staging = staging
+        self._sender = ThreadPoolExecutor(1)
         self._turn = threading.Lock()
         self._ready: Queue[tuple[memoryview, int]] = Queue(_PARTS_AHEAD)
         self._transaction = ExitStack()
@@ -98,30 +100,36 @@ class Filling:
         self._failure: BaseException | None = None
 
     def add(self, batches: Iterable[pa.RecordBatch]) -> StagedTable:
+        """Returns before the last rows are sent, so that the next slice is read meanwhile."""
         schema, rows = self._staging.schema, 0
-        with ThreadPoolExecutor(1) as sender:  # so that reading goes on while the server is busy
-            for batch in batches:
-                typed = batch if batch.schema == schema else batch.select(schema.names).cast(schema)
-                step = max(1, len(typed) * _COPY_BYTES // max(typed.nbytes, 1))
-                for start in range(0, len(typed), step):
-                    self._check()
-                    part = typed.slice(start, step)
-                    self._ready.put((wire.encoded(part), len(part)))
-                    sender.submit(self._send)
-                rows += len(typed)
-        self._check()
+        for batch in batches:
+            typed = batch if batch.schema == schema else batch.select(schema.names).cast(schema)
+            step = max(1, len(typed) * _COPY_BYTES // max(typed.nbytes, 1))
+            for start in range(0, len(typed), step):
+                self._check()
+                part = typed.slice(start, step)
+                self._ready.put((wire.encoded(part), len(part)))
+                self._sender.submit(self._send)
+            rows += len(typed)
         return StagedTable(self.name, schema, rows)
 
+    def sent(self) -> int:
+        """Waits for all that was added, and counts its rows."""
+        self._sender.submit(self._send).result()
+        self._check()
+        return self._rows
+
     def finish(self, *, analyzed: bool = False) -> None:
+        self.sent()
         with self._turn, self._transaction:
-            self._check()
             if self._session and analyzed:
                 analyze_roughly(self._session, self.name)
 
     def abandon(self) -> None:
         """Roll back, unless it is finished."""
+        self._failure = Interrupted(_UNWANTED)  # so that nothing more is sent
         with self._turn, suppress(Interrupted), self._transaction:
-            raise Interrupted("Its rows are not wanted.")
+            raise Interrupted(_UNWANTED)
 
     def _check(self) -> None:
         if self._failure:  # so that every thread tells of the cause
@@ -145,7 +153,7 @@ class Filling:
         with suppress(Empty):
             for _ in range(_PARTS_A_STATEMENT):
                 part, rows = self._ready.get_nowait()
-                self.rows += rows
+                self._rows += rows
                 yield part
         yield wire.END
 

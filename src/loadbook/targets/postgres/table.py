@@ -147,8 +147,8 @@ class PostgresTable(DatabaseTable):
         change = replace(change, staged=whole_tables(change.staged))
         for staged in change.staged:
             if shared := self._shared.get(staged.name):
-                self._check_whole(staged, shared.rows)
-                shared.finish(analyzed=shared.lasting and shared.rows >= _ANALYZE_FROM_ROWS)
+                self._check_whole(staged, shared.sent())
+                shared.finish(analyzed=shared.lasting and staged.rows >= _ANALYZE_FROM_ROWS)
         catalog.prepare_schema(self._server, name, self._opening.attempt, self._opening.cancel)
         # Sent first: within the commit, the server never waits for this process in mid-statement.
         ends = [(_stored(each), self._stage_keys(each)) for each in change.ends if each.rows]
