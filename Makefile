@@ -4,6 +4,9 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 	$$python -c 'import tomllib' 2>/dev/null && echo $$python && break; done)
 # One more than a small machine has cores, since tests wait for servers.
 WORKERS ?= 3
+# What `make quick` runs: the parts that every load passes through.
+TESTS ?= $(addprefix tests/,spec shaping secrets control engine cli manual \
+	patterns/test_conformance.py targets/test_protocol.py promises/test_surface.py)
 
 BIN := .venv/bin
 PINS := requirements-dev.txt
@@ -29,7 +32,7 @@ test: lint servers
 	$(BIN)/pytest -q -n $(WORKERS) --dist loadgroup -rfEs
 
 quick: .venv/.dev
-	$(BIN)/pytest -q -n $(WORKERS) -m "not server and not slow"
+	$(BIN)/pytest -q -n $(WORKERS) -m "not server and not slow" $(TESTS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -58,14 +61,16 @@ installs: servers
 	$(BIN)/python -m tests.installs $(ARGS)
 
 # Keeps the versions already pinned; `make pins UPGRADE=--upgrade` takes the newest.
-pins: | $(BIN)/python
-	@test -x $(BIN)/uv || $(PIP) -c $(PINS) uv
+pins: | $(BIN)/uv
 	$(BIN)/uv pip compile pyproject.toml $(EXTRA_FLAGS) --group dev --universal --python-version 3.11 \
 		--no-annotate --custom-compile-command "make pins" --quiet -o $(PINS) $(UPGRADE)
 
 $(BIN)/python:
 	$(if $(PYTHON),,$(error Python 3.11 or later was not found. Name it: make PYTHON=/path/to/python))
 	$(PYTHON) -m venv .venv || { rm -rf .venv; exit 1; }
+
+$(BIN)/uv: | $(BIN)/python
+	@$(PIP) -c $(PINS) uv
 
 .venv/.plain: pyproject.toml $(PINS) | $(BIN)/python
 	@echo "Installing loadbook into .venv"
@@ -79,7 +84,10 @@ $(BIN)/python:
 	@$(COMPILE)
 	@touch $@ .venv/.plain
 
-.venv/.dev: .venv/.extras
-	@echo "Installing the development tools into .venv"
-	@$(PIP) -r $(PINS)
-	@touch $@
+# uv is minutes faster, but only pip knows of an index that is named in pip's own settings.
+.venv/.dev: pyproject.toml $(PINS) | $(BIN)/uv
+	@echo "Installing loadbook and the development tools into .venv"
+	@$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -r $(PINS) -e . \
+		|| $(PIP) -r $(PINS) -e .
+	@$(COMPILE)
+	@touch $@ .venv/.extras .venv/.plain
