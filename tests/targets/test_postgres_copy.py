@@ -121,18 +121,22 @@ def test_threads_and_other_processes_fill_a_new_table(pg, copy):
 
 @pytest.mark.parametrize("wanted", [True, False])
 def test_a_slice_ends_before_the_server_has_taken_its_rows(pg, monkeypatch, wanted):
-    taking, copy = threading.Event(), Session.copy
+    entered, taking, copy, senders = threading.Event(), threading.Event(), Session.copy, set()
 
     def held_copy(*arguments):
+        senders.add(threading.current_thread())
+        entered.set()
         assert taking.wait(60), "the slice waited for its rows"
         copy(*arguments)
 
     monkeypatch.setattr(Session, "copy", held_copy)
     with pg.open() as table:
         staged = written_by_threads(table)
+        assert entered.wait(60)
         taking.set()
         if wanted:
             commit(table, Change(numbers().schema, staged))
+    assert [sender.is_alive() for sender in senders] == [False]
     left_open = (
         "SELECT count(*) FROM pg_stat_activity "
         "WHERE datname = current_database() AND state LIKE 'idle in%'"

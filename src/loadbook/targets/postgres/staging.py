@@ -1,7 +1,6 @@
 """Bulk COPY into tables that only one attempt knows of."""
 
 import itertools
-import threading
 import uuid
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -93,7 +92,6 @@ class Filling:
         self._rows = 0
         self._staging = staging
         self._sender = ThreadPoolExecutor(1)
-        self._turn = threading.Lock()
         self._ready: Queue[tuple[memoryview, int]] = Queue(_PARTS_AHEAD)
         self._transaction = ExitStack()
         self._session: Session | None = None
@@ -121,14 +119,15 @@ class Filling:
 
     def finish(self, *, analyzed: bool = False) -> None:
         self.sent()
-        with self._turn, self._transaction:
+        with self._transaction:
             if self._session and analyzed:
                 analyze_roughly(self._session, self.name)
 
     def abandon(self) -> None:
-        """Roll back, unless it is finished."""
+        """End the sender, and roll back unless it is finished."""
         self._failure = Interrupted(_UNWANTED)  # so that nothing more is sent
-        with self._turn, suppress(Interrupted), self._transaction:
+        self._sender.shutdown()
+        with suppress(Interrupted), self._transaction:
             raise Interrupted(_UNWANTED)
 
     def _check(self) -> None:
@@ -137,16 +136,15 @@ class Filling:
 
     def _send(self) -> None:
         """Called once for each part, which an earlier call may have sent already."""
-        with self._turn:
-            try:
-                if not self._failure and not self._ready.empty():
-                    session = self._session = self._session or self._begin()
-                    with self._staging.cancel.ends(session.cancel):
-                        session.copy(self.name, self._parts())
-            except BaseException as error:
-                self._failure = error
-            while self._failure and not self._ready.empty():  # a thread may wait for room
-                self._ready.get()
+        try:
+            if not self._failure and not self._ready.empty():
+                session = self._session = self._session or self._begin()
+                with self._staging.cancel.ends(session.cancel):
+                    session.copy(self.name, self._parts())
+        except BaseException as error:
+            self._failure = error
+        while self._failure and not self._ready.empty():  # a thread may wait for room
+            self._ready.get()
 
     def _parts(self) -> Iterator[bytes | memoryview]:
         yield wire.START
