@@ -18,7 +18,7 @@ from loadbook.model.target import Change
 from loadbook.targets.postgres import staging as staging_module
 from loadbook.targets.postgres.session import Session
 from tests.targets.bench import adding, commit, numbers
-from tests.targets.test_postgres import staged_tables
+from tests.targets.test_postgres import OTHERS, staged_tables
 
 DECIMALS = [(1, 0), (1, 1), (4, 4), (5, 1), (12, 2), (18, 3), (19, 0), (20, 7), (38, 0), (38, 18)]
 
@@ -137,10 +137,7 @@ def test_a_slice_ends_before_the_server_has_taken_its_rows(pg, monkeypatch, want
         if wanted:
             commit(table, Change(numbers().schema, staged))
     assert [sender.is_alive() for sender in senders] == [False]
-    left_open = (
-        "SELECT count(*) FROM pg_stat_activity "
-        "WHERE datname = current_database() AND state LIKE 'idle in%'"
-    )
+    left_open = f"SELECT count(*) {OTHERS} AND state LIKE 'idle in%'"
     assert (staged_tables(pg), pg.place.query(left_open)) == (0, [(0,)])
     assert pg.ids() == [-3, -2, -1, 1, 2, 3] if wanted else pg.receipt() is None
 
